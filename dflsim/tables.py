@@ -68,13 +68,17 @@ def squeezed(heading: str) -> str:
     return re.sub(r"[\s_.:#-]", "", heading.lower())
 
 
+def split_unit(heading: str) -> tuple[str, str]:
+    """A heading's words and its unit, which is '' where it has none."""
+    parts = _HEADING_WITH_UNIT.fullmatch(heading.lower())
+    return (parts[1], (parts[2] or parts[3] or parts[4]).strip()) if parts else (heading, "")
+
+
 def match_heading(heading: str, columns: Columns) -> tuple[str, str] | None:
     """The column that a heading names, and its unit: 'Delay (ms)' gives ('latency', 'ms')."""
     known = {squeezed(spelling): name for name, others in columns.items() for spelling in (name, *others)}
-    unit = ""
-    if parts := _HEADING_WITH_UNIT.fullmatch(heading.lower()):
-        heading, unit = parts[1], parts[2] or parts[3] or parts[4]
-    return (known[squeezed(heading)], unit.strip()) if squeezed(heading) in known else None
+    words, unit = split_unit(heading)
+    return (known[squeezed(words)], unit) if squeezed(words) in known else None
 
 
 def is_number(cell: str) -> bool:

@@ -1,6 +1,6 @@
 """The topology family: who sends to whom. Importing a module registers its kinds."""
 
-from dflsim.network.topologies import drawn, regular
+from dflsim.network.topologies import drawn, given, regular
 from dflsim.network.topologies.base import Topology
 
-__all__ = ["Topology", "drawn", "regular"]
+__all__ = ["Topology", "drawn", "given", "regular"]

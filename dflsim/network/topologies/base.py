@@ -7,6 +7,7 @@ import networkx as nx
 from pydantic import Field, field_validator
 
 from dflsim.components import Component
+from dflsim.errors import InputError
 from dflsim.network.graph import Graph
 
 DEFAULT_NODES = 20
@@ -31,7 +32,7 @@ class Topology(Component, family="topology"):
 
     def _check_nodes(self, count: int, what: str) -> None:
         if self.nodes not in (None, count):
-            raise ValueError(
+            raise InputError(
                 f"nodes is {self.nodes}, but {what} has {count}; leave nodes out, or set it to null"
             )
 

@@ -1,0 +1,6 @@
+"""Readers for graph files and traces."""
+
+from dflsim.network.files.formats import Format, read_graph
+from dflsim.network.files.traces import read_churn_trace, read_delivery_trace
+
+__all__ = ["Format", "read_churn_trace", "read_delivery_trace", "read_graph"]
