@@ -1,0 +1,6 @@
+"""The data sets that a scenario can name."""
+
+from dflsim.learning.datasets import built_in, published, tiny_imagenet, users
+from dflsim.learning.datasets.base import Dataset
+
+__all__ = ["Dataset", "built_in", "published", "tiny_imagenet", "users"]

@@ -1,0 +1,64 @@
+"""Published data sets are decoded once, and kept on disk as plain arrays."""
+
+import os
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from dflsim.errors import InputError
+from dflsim.learning.arrays import REQUIRED
+from dflsim.learning.data import Data
+from dflsim.learning.user_code import fingerprint
+from dflsim.version import VERSION
+
+
+def cache_folder() -> Path:
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    return Path(os.environ.get("DFLSIM_CACHE") or caches / "dflsim").expanduser()
+
+
+@contextmanager
+def exclusively(name: str) -> Iterator[None]:
+    """Keeps a sweep's workers from downloading or decoding one data set at the same time."""
+    try:
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        held = FileLock(cache_folder() / f"{name}.lock").acquire()
+    except OSError as error:
+        raise _unwritable(error) from error
+    with held:
+        yield
+
+
+def cache_file(name: str, sources: Iterable[Path]) -> Path:
+    """Where the arrays decoded from these very files go. Another or an edited file gives another name."""
+    states = ((path, path.stat()) for path in sources)
+    stamps = "\n".join(
+        f"{path} {state.st_size} {state.st_mtime_ns} {state.st_ctime_ns}" for path, state in states
+    )
+    return cache_folder() / f"{name}-{fingerprint([VERSION, stamps])}.npz"
+
+
+def read_or_decode(file: Path, decode: Callable[[], Data]) -> Data:
+    """Call this inside `exclusively`. A cache file that is damaged is made again."""
+    damaged = suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
+    with damaged, file.open("rb") as stream, np.load(stream) as arrays:
+        return Data(*(arrays[role] for role in REQUIRED))
+    data, partial = decode(), file.with_suffix(".partial")
+    try:
+        with partial.open("wb") as output:
+            np.savez(output, **{role: getattr(data, role) for role in REQUIRED})
+        partial.replace(file)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise _unwritable(error) from error
+    return data
+
+
+def _unwritable(error: OSError) -> InputError:
+    return InputError(
+        f"cannot write to {cache_folder()} ({error.strerror}); set DFLSIM_CACHE to another folder"
+    )
