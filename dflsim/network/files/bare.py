@@ -7,13 +7,15 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from dflsim.errors import InputError
 from dflsim.network.files.columns import ENDS, Meanings, note
 from dflsim.network.files.links import graph_of_links, graph_of_positions, link_ends
 from dflsim.network.files.structured import attribute_table
 from dflsim.network.graph import Graph
-from dflsim.tables import Rows, Table, is_number
+from dflsim.tables import Rows, Table
+from dflsim.tables.table import is_number
 
 MAX_COUNTED_NODES = 1_000_000
 LINK_WITH_ATTRIBUTES = re.compile(r"^([^\s,;#{]+)[ \t,;]+([^\s,;{]+)[ \t,;]+(\{.*\})\s*$", re.MULTILINE)
@@ -30,21 +32,21 @@ def guess_form(rows: Rows) -> str:
         return "edges"
     firsts, seconds = ({row[at] for row in cells if len(row) > at} for at in (0, 1))
     if len(cells) == width > 1 and all(map(is_number, firsts)):
-        entries = _numbers(rows.path, cells)
+        entries = _numbers(cells)
         if ((entries >= 0) & (entries <= 1)).all() or (width > 3 and not entries.diagonal().any()):
             return "matrix"
         if width > 3 or (width == 3 and not entries.diagonal().any()):
             raise InputError(
                 f"{rows.path}: could be a matrix or a list; add a header, or set topology.format"
             )
-    if width == 2 and all(map(is_number, firsts)) and (_numbers(rows.path, cells) % 1).any():
+    if width == 2 and all(map(is_number, firsts)) and (_numbers(cells) % 1).any():
         return "positions"
     if width in (3, 4) and len(firsts) == len(cells) and 2 * len(seconds - firsts) > max(2, len(seconds)):
         return "positions"
     return "edges"
 
 
-def _numbers(path: Path, cells: list[list[str]]) -> np.ndarray:
+def _numbers(cells: list[list[str]]) -> NDArray[np.float64]:
     plain = [[cell.replace(",", ".").replace("%", "e-2") for cell in row] for row in cells]
     return pd.DataFrame(plain).apply(pd.to_numeric, errors="coerce").to_numpy(float)
 
@@ -124,7 +126,7 @@ def read_edges_with_attributes(path: Path, text: str, meanings: Meanings) -> Gra
 
 
 def _matrix_labels(cells: list[list[str]]) -> list[str]:
-    """The node names above a matrix, with or without a corner cell, and with or without names down its side."""
+    """The node names above a matrix, with or without a corner cell and names down its side."""
     top, *body = cells
     if len(body) < 2:
         return []
@@ -140,7 +142,7 @@ def _matrix_labels(cells: list[list[str]]) -> list[str]:
 
 
 def read_matrix(rows: Rows, meanings: Meanings) -> Graph:
-    """Row i, column j is the link from i to j; 0 or nothing means no link. Other entries are called `weight`."""
+    """Row i, column j is the link from i to j. 0 or nothing is no link; the rest are called `weight`."""
     labels = _matrix_labels(list(rows.data.values()))
     body = dict(islice(rows.data.items(), 1 if labels else 0, None))
     names = labels or list(map(str, range(len(body))))

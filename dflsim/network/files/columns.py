@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from dflsim.errors import InputError, ScenarioWarning, suggestion
 from dflsim.network.graph import UNSTATED
 from dflsim.quantities import MAX_SECONDS
-from dflsim.tables import BITS_PER_SECOND, SECONDS, SHARE, Table, is_number, split_unit, squeezed
+from dflsim.tables.table import BITS_PER_SECOND, SECONDS, SHARE, Table, is_number, split_unit, squeezed
 
 Meanings = Mapping[str, Literal["loss", "delivery", "latency", "bandwidth", "ignore"]]
 """What the user says that columns mean, by heading."""
@@ -132,9 +132,10 @@ def _account_for_other_columns(table: Table) -> None:
             doubt = (
                 f"did you mean '{meant[0]}'?" if meant else "it could be loss, delivery or something else."
             )
+            example = meant[0] if meant else "loss"
             raise InputError(
                 f"{table.path}: column '{heading}' is unclear: {doubt} Head it loss, delivery, latency or "
-                f"bandwidth, or say which in the topology: `columns: {{{heading}: {next(iter(meant), 'loss')}}}` "
+                f"bandwidth, or say which in the topology: `columns: {{{heading}: {example}}}` "
                 "(or ignore)"
             )
         unused.append(heading)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from dflsim.errors import InputError
 from dflsim.network.files.columns import Meanings, link_values, note
 from dflsim.network.graph import Graph
-from dflsim.tables import METRES, Table
+from dflsim.tables.table import METRES, Table
 
 _INTEGER = re.compile(r"[-+]?[0-9]{1,100}")
 

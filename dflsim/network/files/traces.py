@@ -13,7 +13,8 @@ from dflsim.network.files.columns import ENDS, NODE, VALUES, note
 from dflsim.network.files.links import link_ends, node_order
 from dflsim.network.graph import Graph
 from dflsim.quantities import MAX_SECONDS
-from dflsim.tables import SECONDS, SHARE, Table, read_table
+from dflsim.tables import Table, read_table
+from dflsim.tables.table import SECONDS, SHARE
 
 TRACE_COLUMNS = {**ENDS, **VALUES, "time": ["datetime", "timestamp", "t"], "channel": ["channels"]}
 _CHURN_COLUMNS = {
@@ -28,7 +29,7 @@ DeliveryTrace = dict[tuple[str, str], tuple[NDArray[np.float64], NDArray[np.floa
 
 
 def read_delivery_trace(path: Path) -> DeliveryTrace:
-    """For each (source, target): rising times in seconds from the trace's start, and the delivery from then on.
+    """For each (source, target): rising seconds from the trace's start, and the delivery from then on.
 
     Rows of one link at one time are averaged. A K7 row with no channel says that the pair heard nothing on
     any channel in the measuring round that starts then, so it counts as the 0 that it holds.

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 
 import networkx as nx
 import numpy as np
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, TypeAdapter, model_validator
 
 from dflsim.components import InputFile, Settings
 from dflsim.errors import InputError, suggestion
@@ -104,13 +104,16 @@ class Inline(Topology, kind="inline"):
     """Coordinates in metres for each of `names`."""
     directed: bool = True
     """With false, each link that has no reverse link gets one with the same values."""
+    columns: Meanings = Field(default={})
+    """Where `links` is a networkx graph: what its unclear attributes mean, such as {weight: delivery}."""
 
     @model_validator(mode="before")
     @classmethod
     def _spell_out_networkx(cls, settings: Any) -> Any:
         if not (isinstance(settings, dict) and isinstance(settings.get("links"), nx.Graph)):
             return settings
-        graph = graph_of_networkx(settings["links"], "the networkx graph", {})
+        meanings: Meanings = TypeAdapter(Meanings).validate_python(settings.get("columns", {}))
+        graph = graph_of_networkx(settings["links"], "the networkx graph", meanings)
         links = [
             {
                 "source": source,

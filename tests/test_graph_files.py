@@ -1,0 +1,242 @@
+"""Graph files, traces and tables as tools and people write them."""
+
+import gzip
+import json
+import math
+import re
+from pathlib import Path
+
+import networkx as nx
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dflsim.errors import InputError, ScenarioWarning
+from dflsim.network.files import read_churn_trace, read_delivery_trace, read_graph
+from dflsim.network.topologies import Topology
+from dflsim.tables import read_table
+
+pytestmark = pytest.mark.filterwarnings("error::dflsim.errors.ScenarioWarning")
+
+K7 = """{"node_count": 3, "channels": [11, 12]}
+datetime,src,dst,channel,mean_rssi,pdr,tx_count
+2020-05-01 10:00:00,0,1,11,-50,1.0,
+2020-05-01 10:00:00,0,1,12,-80,0.5,
+2020-05-01 10:00:00,2,0,,,0.0,
+2020-05-01 10:01:00,0,1,,,0.0,
+2020-05-01 10:02:00,1,0,11,-70,0.25,
+2020-05-01 10:02:00,1,2,11,,0.0,
+"""
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("graphs")
+
+    def save(text, name="graph.txt"):
+        data = text.encode() if isinstance(text, str) else text
+        (folder / name).write_bytes(gzip.compress(data) if name.endswith(".gz") else data)
+        return folder / name
+
+    return save
+
+
+def losses(graph):
+    return {(source, target): loss for source, target, loss in graph.to_networkx().edges(data="loss")}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "source,target,loss,latency\nNA,007,0.3,0.02\n007,NA,0,0\n",
+        "\ufeffOur links;;;\r\n;;;\r\nSRC;Dst;Loss;Delay\r\nNA;007;0,3;0,02\r\n;;;\r\n007;NA;;\r\n",
+        'from,to,loss,latency,\n"NA", 007 ,30%,"0,02",\n007,NA,0%,0,\n',
+        "Target\tSource\tPDR (%)\tlatency_ms\n007\tNA\t70\t20\nNA\t007\t100\t0\n",
+        "# source target loss latency\nNA   007 0.3 20ms # measured\n007 NA 0 0\n",
+        "NA 007 {'loss': np.float64(0.3), 'latency': 0.02}\n007 NA {}\n",
+    ],
+)
+def test_spellings_of_one_links_file(saved, text):
+    graph = read_graph(saved(text, "links.csv.gz"))
+    assert graph.names == ["NA", "007"]
+    assert (graph.loss.tolist(), graph.latency.tolist()) == ([0.3, 0], [0.02, 0])
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "no rows"),
+        ("source,target\n", "no rows under the header"),
+        ("source,target,loss\na,b,30\n", "line 2: loss must be from 0 to 1, not 30"),
+        ("source,target,loss\na,b,nan\n", "line 2: loss 'nan' is not"),
+        ("source,target,loss\na,b,0,3\n", "line 2: 4 values for the 3 columns"),
+        ("source,target,weight\na,b,0.3\n", "could be loss, delivery"),
+        ("source,target,los\na,b,0.3\n", "did you mean 'loss'"),
+        ("source,target,loss,latancy\na,b,0.3,12\n", "did you mean 'latency'"),
+        ("source,target,loss (dB)\na,b,0.3\n", "unknown unit 'db'"),
+        ("source,target,bandwidth (MB/s)\na,b,3\n", "unknown unit"),
+        ("source;target;bandwidth\na;b;1,500\n", "could be 1500 or 1.500"),
+        ("source;target;loss;bandwidth\na;b;0,5;250.000\n", "could be 250000 or 250.000"),
+        ("source,target,loss,delivery\na,b,0.3,0.3\n", "do not add up to 1"),
+        ("source,target,loss,Loss\na,b,0.3,0.3\n", "both loss"),
+        ("source,target,loss\na,b,0.1\n\na,b,0.2\n", "line 4: repeats line 2 with another loss"),
+        ("source,target\na,\n", "line 2: target is empty"),
+        ("source,target\na,b\n#N/A,b\n", "starts with #"),
+        ('source,target\na,"b\nb,a\n', "line 2: a quotation mark"),
+        ("sorce,target\n0,1\n1,0\n", "looks like a header"),
+        ("a u\nu v\nv a\n", "could be the header"),
+        ("0 1 0.3\n1 2 0.3\n2 0 0.3\n", "could be loss, delivery"),
+        ("0 1\n2\n1 0\n", "line 2: has 1 value"),
+        ("2\n0 1\n1 2\n", "counts 2 nodes"),
+        ("999999999\n0 1\n", "past the limit"),
+        ("graph [ node [ id 0 ", "not a valid gml"),
+        ("<graphml>", "not a valid graphml"),
+        ('{"nodes": [{"id": 0}], "links": [{"source": 0, "target": 5}]}', "every node"),
+        ("source,target\né,b\n".encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_unclear_files_are_refused_with_the_cause(saved, text, cause):
+    with pytest.raises(InputError, match=re.escape(cause)):
+        read_graph(saved(text))
+
+
+@pytest.mark.parametrize(
+    ("text", "remark", "links"),
+    [
+        ("0 1\n1 1\n1 0\n", r"1 self-loop\(s\) \(first: line 2", 2),
+        ("0 1\n1 0\n0 1\n", "merged 1 repeated", 2),
+        ("source,target,rssi\n0,1,-70\n", "not used: rssi", 1),
+        ("source,target\nLab,gate\ngate,lab\n", "look alike", 2),
+        ("4\n0 1\n1 0\n", "2 have no link", 2),
+        ("# Undirected graph\n# FromNodeId\tToNodeId\n0\t1\n1\t2\n", "says undirected", 2),
+    ],
+)
+def test_whatever_is_left_out_is_named(saved, text, remark, links):
+    with pytest.warns(ScenarioWarning, match=remark):
+        assert len(read_graph(saved(text)).sources) == links
+
+
+def test_the_size_limit_holds_after_decompression(saved, monkeypatch):
+    monkeypatch.setattr("dflsim.tables.rows.MAX_FILE_BYTES", 1000)
+    with pytest.raises(InputError, match="limit"):
+        read_graph(saved("0 1\n" * 251, "big.gz"))
+
+
+WRITERS = [
+    nx.write_gml,
+    nx.write_graphml,
+    nx.write_edgelist,
+    lambda graph, path: path.write_text(json.dumps(nx.node_link_data(graph, edges="edges"))),
+    lambda graph, path: path.write_text(json.dumps(nx.node_link_data(graph, edges="links"), indent=1)),
+    lambda graph, path: nx.to_pandas_edgelist(graph).to_csv(path, sep=";", decimal=",", index=False),
+]
+LINKS = st.tuples(st.integers(0, 11), st.integers(0, 11)).filter(lambda ends: ends[0] != ends[1])
+
+
+@settings(derandomize=True, max_examples=25, deadline=None)
+@given(st.dictionaries(LINKS, st.floats(0, 1), min_size=1))
+def test_what_libraries_write_is_read_back(saved, links):
+    graph = nx.DiGraph([(*ends, {"loss": loss}) for ends, loss in links.items()])
+    for write in WRITERS:
+        write(graph, path := saved(""))
+        read = read_graph(path)
+        assert read.names == [str(node) for node in sorted(graph)]
+        assert losses(read) == {(str(a), str(b)): loss for (a, b), loss in links.items()}
+
+
+@pytest.mark.parametrize("nodes", [3, 4, 9])
+@pytest.mark.parametrize("labels", ["none", "both", "top", "numbers"])
+def test_matrices(saved, nodes, labels):
+    graph = nx.cycle_graph(nodes, nx.DiGraph)
+    graph = graph if labels in ("none", "numbers") else nx.relabel_nodes(graph, "n{}".format)
+    if labels == "none":
+        np.savetxt(path := saved(""), nx.to_numpy_array(graph))
+    else:
+        path = saved(nx.to_pandas_adjacency(graph).to_csv(index=labels != "top"))
+    assert losses(read_graph(path)) == {(str(a), str(b)): 0 for a, b in graph.edges}
+
+
+def test_options_settle_what_a_file_means(saved):
+    path = saved("0 1 0.9\n1 2 0.6\n")
+    graph = Topology.model_validate(
+        {"path": path, "columns": {"weight": "delivery"}, "directed": False}
+    ).build(0)
+    assert losses(graph) == {("0", "1"): 0.1, ("1", "0"): 0.1, ("1", "2"): 0.4, ("2", "1"): 0.4}
+    with pytest.raises(ValueError, match=r"nodes is 20, but graph\.txt has 3"):
+        Topology.model_validate({"path": path, "columns": {"weight": "ignore"}, "nodes": 20})
+
+
+def test_gml_with_undeclared_parallel_edges_and_repeated_labels(saved):
+    edge = "edge [ source 0 target 1 ]"
+    path = saved(f'graph [\n node [ id 0 label "Zürich" ] node [ id 1 label "Zürich" ] {edge} {edge} ]')
+    with pytest.warns(ScenarioWarning, match="merged 1"):
+        assert losses(read_graph(path)) == {("0", "1"): 0, ("1", "0"): 0}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "3 0 0\n1 10.5 0\n2 20.5 0\n4 31 0\n",
+        "3 0,0 0\n1 10,5 0\n2 20,5 0\n4 31 0\n",
+        "Y;ID;X (cm)\n0;3;0\n0;1;1050\n0;2;2050\n0;4;3100",
+    ],
+)
+def test_position_lists_need_a_range(saved, text):
+    path = saved(text)
+    assert read_graph(path).positions[:, 0].tolist() == [10.5, 20.5, 0, 31]
+    with pytest.raises(InputError, match=r"needs topology\.range"):
+        Topology.model_validate(str(path)).build(0)
+    assert set(losses(Topology.model_validate({"path": path, "range": 10}).build(0))) == {
+        ("1", "2"),
+        ("2", "1"),
+    }
+
+
+def test_k7_as_a_graph_and_as_a_trace(saved):
+    path = saved(K7, "site.k7.gz")
+    assert read_graph(path).names == ["0", "1", "2"]
+    assert losses(read_graph(path)) == {("0", "1"): 0.25, ("1", "0"): 0.75}
+    trace = read_delivery_trace(path)
+    assert np.array(trace["0", "1"]).tolist() == [[0, 60], [0.75, 0]]
+    assert np.array(trace["1", "0"]).tolist() == [[120], [0.25]]
+
+
+def test_a_csv_trace_is_sorted_and_starts_at_zero(saved):
+    trace = read_delivery_trace(saved("time (ms),source,target,loss\n7000,a,007,25%\n5000,a,007,1\n"))
+    assert np.array(trace["a", "007"]).tolist() == [[0, 2], [0, 0.75]]
+    with pytest.raises(InputError, match="exactly one of the columns delivery and loss"):
+        read_delivery_trace(saved("time,source,target,weight\n0,a,b,0.5\n"))
+
+
+def test_churn_traces(saved):
+    path = saved("Node;Down;Up\n007;30;\n007;1,5;4\n007;4;6\nNA;0;2\n")
+    assert read_churn_trace(path) == {"007": [(1.5, 6), (30, math.inf)], "NA": [(0, 2)]}
+    with pytest.raises(InputError, match=r"line 2: up .* must be after down"):
+        read_churn_trace(saved("node,down,up\na,10,5\n"))
+    with pytest.raises(InputError, match=r"line 3: .* still down"):
+        read_churn_trace(saved("node,down,up\na,1,5\na,2,3\n"))
+
+
+def test_a_table_may_have_no_header(saved):
+    def owners(text):
+        return read_table(saved(text), {"node": []}, ["node"], headerless=["node"]).integers("node").tolist()
+
+    assert owners("2\n0\n") == owners("Who owns each row\nnode\n2\n0\n") == [2, 0]
+    with pytest.raises(InputError, match="line 2: node must be a whole number"):
+        owners("2\n0.5\n")
+
+
+def test_the_ready_made_graphs_are_as_their_readme_says():
+    folder = Path(__file__).parents[1] / "topologies"
+    rows = re.findall(
+        r"^\| `(.+?)` \| (\d+) \| (\d+)(?: at range (\d+))?", (folder / "README.md").read_text(), re.M
+    )
+    assert {row[0] for row in rows} == {path.name for path in folder.glob("*.csv")}
+    for name, nodes, links, reach in rows:
+        graph = Topology.model_validate({"path": folder / name, "range": reach or None}).build(0)
+        assert (len(graph.names), len(graph.sources), graph.strongly_connected) == (
+            int(nodes),
+            int(links),
+            True,
+        )
