@@ -12,8 +12,9 @@ from torch import nn
 
 from dflsim.components import Component
 from dflsim.errors import InputError
+from dflsim.fingerprints import fingerprint
 from dflsim.learning.data import DataShape
-from dflsim.learning.user_code import check_keywords, fingerprint
+from dflsim.learning.keywords import check_keywords
 
 
 class Model(Component, family="model"):
@@ -30,10 +31,10 @@ class Model(Component, family="model"):
 
     @classmethod
     def from_shorthand(cls, value: Any) -> Any:
-        if callable(value):
-            value = {"kind": value}
-        if isinstance(value, dict) and callable(value.get("kind")):
-            return {**value, "kind": "python", "factory": value["kind"]}
+        given = value if isinstance(value, dict) else {"kind": value}
+        # Classes and functions are plug-ins. A built module or a partial has no name to be found by.
+        if callable(given.get("kind")) and not hasattr(given["kind"], "__qualname__"):
+            return {**given, "kind": "python", "factory": given["kind"]}
         return super().from_shorthand(value)
 
     @classmethod
@@ -244,7 +245,7 @@ class FactoryModel(Model):
 
 
 class PythonModel(FactoryModel, kind="python"):
-    """An nn.Module, or a class or function that makes one, given as `model` through the Python API."""
+    """An nn.Module, or a functools.partial that makes one, given as `model` through the Python API."""
 
     fingerprint: str = ""
     """A hash of its code and values, filled in by dflsim."""

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from dflsim.components import Settings
+from dflsim.components import Settings, Written
 from dflsim.errors import InputError, ScenarioWarning
 from dflsim.learning.augmentation import Augmentation
 from dflsim.learning.data import Data, DataShape
@@ -33,25 +33,22 @@ class Split:
 class DataSettings(Settings):
     """The data set, and how it is divided among the nodes."""
 
-    dataset: Dataset = Field(default="digits")
+    dataset: Dataset = Field("digits", validate_default=True)
     """A data set's name, an .npz file, or my_file.py:function."""
     root: Path | None = None
     """A torchvision folder that holds the data set, or to download it into. Default: dflsim's cache."""
-    partition: Partition = Field(default="iid")
+    partition: Partition = Field("iid", validate_default=True)
     """Which node holds each training row."""
     validation: float = Field(0.0, ge=0, lt=1)
     """Share of the training rows that is held out before partitioning, and scored as val_accuracy."""
     augment: list[Augmentation] = Field([])
     """Random changes to each training image: crop (after padding by 4) and flip (left to right)."""
 
-    @field_validator("root")
+    @field_validator("root", mode="before")
     @classmethod
-    def _existing_folder(cls, root: Path | None, info: ValidationInfo) -> Path | None:
-        if root is not None:
-            root = ((info.context or {}).get("folder", Path()) / root.expanduser()).resolve()
-            if not root.is_dir():
-                raise ValueError(f"no such folder: {root}")
-        return root
+    def _relative_to_scenario(cls, root: Any, info: ValidationInfo) -> Any:
+        folder = root.folder if isinstance(root, Written) else (info.context or {}).get("folder", Path())
+        return (folder / Path(root).expanduser()).resolve() if isinstance(root, str | Path) else root
 
     @field_validator("augment", mode="before")
     @classmethod

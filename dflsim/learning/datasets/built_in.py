@@ -80,10 +80,10 @@ class Synthetic(Dataset, kind="synthetic"):
 
     def _generate(self) -> Data:
         channels, height, width = self.image
-        cells = stream(0, "synthetic patterns").uniform(0, 255, (self.classes, channels, 4, 4))
+        levels = stream(0, "synthetic patterns").uniform(0, 255, (self.classes, channels, 4, 4))
+        cells = (levels * (1 - self.noise)).astype(np.uint8)
         # Mirrored left to right, so that a flip keeps the class.
         from_edge = np.minimum(np.arange(width), np.arange(width)[::-1])
-        cells = (cells * (1 - self.noise)).astype(np.uint8)
         patterns = cells[:, :, np.arange(height) * 4 // height][..., from_edge * 8 // width]
         train = self._noisy(patterns, self.train_rows, stream(0, "synthetic train"))
         test = self._noisy(patterns, self.test_rows, stream(0, "synthetic test"))

@@ -10,9 +10,9 @@ import numpy as np
 from filelock import FileLock
 
 from dflsim.errors import InputError
+from dflsim.fingerprints import fingerprint
 from dflsim.learning.arrays import REQUIRED
 from dflsim.learning.data import Data
-from dflsim.learning.user_code import fingerprint
 from dflsim.version import VERSION
 
 
@@ -39,7 +39,7 @@ def cache_file(name: str, sources: Iterable[Path]) -> Path:
     stamps = "\n".join(
         f"{path} {state.st_size} {state.st_mtime_ns} {state.st_ctime_ns}" for path, state in states
     )
-    return cache_folder() / f"{name}-{fingerprint([VERSION, stamps])}.npz"
+    return cache_folder() / f"{name}-{fingerprint([VERSION, stamps])[:16]}.npz"
 
 
 def read_or_decode(file: Path, decode: Callable[[], Data]) -> Data:

@@ -34,6 +34,8 @@ class Published(Dataset):
         return self.published
 
     def load(self, seed: int, nodes: int, root: Path | None) -> Data:
+        if root and not root.is_dir():
+            raise InputError(f"data.root: no such folder: {root}; create it, if it is to take a download")
         root = root or self._default_root()
         with exclusively(self.kind):
             file = cache_file(self.kind, self._files(root) or self._fetch(root))
@@ -81,8 +83,8 @@ class Published(Dataset):
         data = replace(data, classes=expected.outputs)
         if data.shape != expected:
             warnings.warn(
-                f"{self.kind} in {root} has {len(data.train_y):,} training and {len(data.test_y):,} test rows; "
-                f"the published set has {expected.train_rows:,} and {expected.test_rows:,}",
+                f"{self.kind} in {root} has {len(data.train_y):,} training and {len(data.test_y):,} test "
+                f"rows; the published set has {expected.train_rows:,} and {expected.test_rows:,}",
                 ScenarioWarning,
                 stacklevel=2,
             )

@@ -15,10 +15,11 @@ from pydantic.json_schema import SkipJsonSchema
 
 from dflsim.components import InputFile
 from dflsim.errors import InputError
+from dflsim.fingerprints import fingerprint
 from dflsim.learning.arrays import REQUIRED, Header, names_by_role, shape_of, tidy_targets, to_data
 from dflsim.learning.data import Data, DataShape
 from dflsim.learning.datasets.base import Dataset, shared
-from dflsim.learning.user_code import check_keywords, fingerprint
+from dflsim.learning.keywords import check_keywords
 
 
 class Npz(Dataset, kind="npz"):
