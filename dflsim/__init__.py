@@ -1,0 +1,78 @@
+"""A discrete-event simulator for decentralized federated learning over lossy links."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from dflsim.errors import InputError, ScenarioWarning
+from dflsim.version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from dflsim.aggregators import Aggregator, ValueRule, WeightingRule
+    from dflsim.api import load, run, sweep
+    from dflsim.compression import Compressor, Quantizer, Sparsifier, contraction_factor, optimal_alpha
+    from dflsim.learning.data import Data
+    from dflsim.learning.datasets import Dataset
+    from dflsim.learning.models import Model
+    from dflsim.learning.partitions import Partition
+    from dflsim.network.channels import Channel
+    from dflsim.network.topologies import Topology
+    from dflsim.report import plots
+    from dflsim.results.run import RunResult
+    from dflsim.results.sweep import SweepResult
+    from dflsim.scenario.schema import Scenario
+
+__all__ = [
+    "Aggregator",
+    "Channel",
+    "Compressor",
+    "Data",
+    "Dataset",
+    "InputError",
+    "Model",
+    "Partition",
+    "Quantizer",
+    "RunResult",
+    "Scenario",
+    "ScenarioWarning",
+    "Sparsifier",
+    "SweepResult",
+    "Topology",
+    "ValueRule",
+    "WeightingRule",
+    "__version__",
+    "contraction_factor",
+    "load",
+    "optimal_alpha",
+    "plots",
+    "run",
+    "sweep",
+]
+
+# Importing PyTorch takes seconds, which `dflsim --help` should not pay.
+_HOMES = {
+    "aggregators": ("Aggregator", "ValueRule", "WeightingRule"),
+    "api": ("load", "run", "sweep"),
+    "compression": ("Compressor", "Quantizer", "Sparsifier", "contraction_factor", "optimal_alpha"),
+    "learning.data": ("Data",),
+    "learning.datasets": ("Dataset",),
+    "learning.models": ("Model",),
+    "learning.partitions": ("Partition",),
+    "network.channels": ("Channel",),
+    "network.topologies": ("Topology",),
+    "results.run": ("RunResult",),
+    "results.sweep": ("SweepResult",),
+    "scenario.schema": ("Scenario",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "plots":
+        return importlib.import_module("dflsim.report.plots")
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"dflsim.{home}"), name)
+    raise AttributeError(f"module 'dflsim' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -43,6 +43,11 @@ def _holds_bool(value: Any) -> bool:
     return any(map(_holds_bool, value)) if isinstance(value, list | tuple) else isinstance(value, bool)
 
 
+def unknown_key(key: str, message: str) -> ValueError:
+    """For a validator to raise. A sweep then knows that an axis over `key` does not apply to this kind."""
+    return PydanticCustomError("unknown_key", "{key}: {message}", {"key": key, "message": message})
+
+
 class Settings(BaseModel):
     """A section of a scenario. A field's docstring is its entry in the reference."""
 
@@ -68,14 +73,15 @@ class Settings(BaseModel):
                 if str(key).isdigit():
                     hint = "write decimals with a point, not a comma"
                 owner = f" for {value['kind']}" if "kind" in fields and "kind" in value else ""
-                details = {"key": str(key), "message": f"unknown key{owner}; {hint}"}
-                raise PydanticCustomError("unknown_key", "{key}: {message}", details)
+                raise unknown_key(str(key), f"unknown key{owner}; {hint}")
         return value
 
     @field_validator("*", mode="wrap")
     @classmethod
-    def _true_is_not_one(cls, value: Any, validate: Any) -> Any:
+    def _as_it_was_meant(cls, value: Any, validate: Any) -> Any:
         result = validate(value)
+        if isinstance(value, Written) and isinstance(result, Path):
+            return (value.folder / result.expanduser()).resolve()
         if isinstance(result, int | float | list | tuple) and _holds_bool(value) and not _holds_bool(result):
             raise ValueError("expected a number, not true or false")
         return result
@@ -118,7 +124,8 @@ class Component(Settings):
     @classmethod
     def as_mapping(cls, value: Any) -> Any:
         """Expands any shorthand, a bare class or function included."""
-        if not (isinstance(value, type) and issubclass(value, cls)):
+        kind = value.get("kind") if isinstance(value, dict) else value
+        if not (isinstance(kind, type) and issubclass(kind, cls)):
             value = cls.from_shorthand(value)
         return {"kind": value} if callable(value) and not isinstance(value, cls) else value
 
@@ -162,14 +169,10 @@ def plugin_of(component: Component) -> Plugin | None:
     return Plugin.of(type(component))
 
 
-def _absolute(path: Any, info: ValidationInfo) -> Path:
-    if not isinstance(path, str | Path):
-        raise ValueError(f"expected a path, not {path!r}")
-    return (_folder(path, info) / Path(path).expanduser()).resolve()
-
-
 def _existing_file(given: Any, info: ValidationInfo) -> Path:
-    path = _absolute(given, info)
+    if not isinstance(given, str | Path):
+        raise ValueError(f"expected a path, not {given!r}")
+    path = (_folder(given, info) / Path(given).expanduser()).resolve()
     if not path.is_file():
         raise ValueError(f"no such file: {path}")
     return path
@@ -177,6 +180,3 @@ def _existing_file(given: Any, info: ValidationInfo) -> Path:
 
 InputFile = Annotated[Path, BeforeValidator(_existing_file)]
 """A file that the scenario reads. Its contents are part of a run's identity."""
-
-Folder = Annotated[Path, BeforeValidator(_absolute)]
-"""A folder, relative to the file that names it. It need not exist."""

@@ -95,10 +95,12 @@ def _parts(value: Any) -> list[Any]:
             return [value.func, getattr(value, "args", ()), getattr(value, "keywords", {})]
         case object(__wrapped__=wrapped):
             return [wrapped]
-        case object(detach=detach):
-            return [detach().cpu().numpy()]
+        case object(materialize=_):
+            return []  # A lazy tensor has no values yet.
+        case object(detach=detach, requires_grad=trained):
+            return [str(value.dtype), trained, detach().cpu().double().numpy()]
         case object(__array__=_) if (array := np.asarray(value)).dtype != object:
-            return [str(array.dtype), array.shape, hashlib.sha256(array.tobytes()).hexdigest()]
+            return [str(array.dtype), array.shape, hashlib.sha256(array.ravel().view(np.uint8)).hexdigest()]
         case object(__array__=_):
             return np.asarray(value).tolist()
         case object(__dict__=state) if is_users_own(type(value).__module__) or callable(value):

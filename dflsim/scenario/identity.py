@@ -28,7 +28,7 @@ def identity(
 ) -> dict[str, Any]:
     """Files count by name and contents, so a study keeps its runs when its folder is moved."""
     return {
-        "scenario": resolved(scenario, lambda path: path.name),
+        "scenario": resolved(scenario, lambda path: path.name if path.is_file() else str(path)),
         "files": {key: hash_file(path) for key, path in named_files(scenario).items()},
         "plugins": {key: plugin.digest for key, plugin in named_plugins(scenario).items()},
         "version": VERSION,

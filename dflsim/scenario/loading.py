@@ -1,13 +1,14 @@
 """From a file, a bundled name or Python data to a validated scenario, and back to YAML."""
 
 import os
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from dflsim.components import Written
-from dflsim.errors import InputError
+from dflsim.errors import InputError, ScenarioWarning
 from dflsim.scenario.bundled import find_scenario
 from dflsim.scenario.overrides import Override, Overrides, extended, overridden, parse_overrides
 from dflsim.scenario.plain import resolved, unpacked
@@ -45,6 +46,16 @@ class Document:
         """The scenario without its sweep, under `overrides` or else the document's own."""
         data = overridden(self.data, self.overrides if overrides is None else overrides)
         return validated(Scenario, {key: data[key] for key in data if key != "sweep"}, self.source)
+
+    def single_run(self) -> Scenario:
+        """The scenario, for someone who asks for one run and may have meant the whole sweep."""
+        scenario = self.scenario()
+        if self.sweep:
+            message = (
+                f"{self.source} has a sweep; this is one run of its other settings, and `sweep` runs it all"
+            )
+            warnings.warn(message, ScenarioWarning, stacklevel=3)
+        return scenario
 
 
 def load_scenario(source: Source, overrides: Overrides = ()) -> Scenario:

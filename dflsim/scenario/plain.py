@@ -44,7 +44,7 @@ def unpacked(value: Any, pinned: bool = False) -> Any:
     for use in another process.
     """
     if type(value) in (list, tuple):
-        return [unpacked(each, pinned) for each in value]
+        return type(value)(unpacked(each, pinned) for each in value)
     if isinstance(value, dict):
         return {key: unpacked(each, pinned) for key, each in value.items()}
     if not isinstance(value, BaseModel):

@@ -8,6 +8,7 @@ from typing import Any
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
+from ruamel.yaml.representer import RoundTripRepresenter, SafeRepresenter
 
 from dflsim.components import Written
 from dflsim.errors import InputError
@@ -94,10 +95,19 @@ def _check_keys(keys: list[Node], place: Callable[[int], str]) -> None:
         lines[key.value] = line
 
 
+class _Representer(RoundTripRepresenter):
+    """Keeps the keys' order, and writes a list on one line."""
+
+
+_Representer.add_representer(
+    list, lambda self, items: self.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=True)
+)
+_Representer.add_representer(type(None), SafeRepresenter.represent_none)
+
+
 def to_yaml(data: Any) -> str:
-    yaml = YAML(typ="safe", pure=True)
-    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-    yaml.width = 110
+    yaml = YAML()
+    yaml.Representer, yaml.width = _Representer, 110
     text = io.StringIO()
     yaml.dump(data, text)
     return text.getvalue()

@@ -1,0 +1,77 @@
+"""The terminal. Nothing that passes through here is read as markup."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from rich.console import Console
+from rich.filesize import decimal
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn, TimeRemainingColumn
+from rich.table import Column, Table
+from rich.text import Text
+
+MAX_WARNINGS = 12
+
+_errors = Console(stderr=True)
+
+
+def complain(heading: str, message: str) -> None:
+    line = Text.assemble((f"{heading}: ", "bold red" if heading == "error" else "yellow"), _one_line(message))
+    _errors.print(line, soft_wrap=True)
+
+
+def _one_line(text: str) -> str:
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+class WarningLines:
+    """Shows each warning once, and only the first few: a sweep repeats them for cell after cell."""
+
+    def __init__(self) -> None:
+        self.seen: set[str] = set()
+
+    def __call__(self, message: Warning | str, *_: Any, **__: Any) -> None:
+        if str(message) not in self.seen:
+            self.seen.add(str(message))
+            if len(self.seen) <= MAX_WARNINGS + 1:
+                complain("warning", str(message) if len(self.seen) <= MAX_WARNINGS else "more are not shown")
+
+
+@contextmanager
+def progress_bar() -> Iterator[Any]:
+    """Gives a function that takes the work done and the total. Without a terminal, it logs each tenth."""
+    columns = BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), TimeRemainingColumn()
+    with Progress(*columns, console=_errors, transient=True, disable=not _errors.is_terminal) as bar:
+        task = bar.add_task("")
+
+        def advance(done: float, total: float = 1) -> None:
+            before = bar.tasks[0].percentage
+            bar.update(task, completed=done, total=total)
+            now, seconds = bar.tasks[0].percentage, bar.tasks[0].elapsed or 0
+            if bar.disable and seconds > 10 and now // 10 > before // 10:
+                _errors.print(Text(f"{now:.0f}% after {seconds:.0f} s"))
+
+        yield advance
+
+
+def show_table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    columns = [Column(Text(_one_line(heading)), overflow="fold") for heading in headings]
+    table = Table(*columns, box=None, pad_edge=False, show_header=any(headings))
+    for row in rows:
+        table.add_row(*(Text(_one_line(shown(cell))) for cell in row))
+    console = Console()
+    if not console.is_terminal:
+        console.width = 10_000  # One row a line, for grep.
+    console.print(table)
+
+
+def shown(value: Any, name: str = "") -> str:
+    if value is None or value != value:
+        return ""
+    if "bytes" in name:
+        return decimal(int(value))
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, dict):
+        return ", ".join(f"{key} {shown(each)}" for key, each in value.items())
+    return f"{value:.4g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,93 @@
+"""`dflsim run` and `dflsim sweep`."""
+
+from pathlib import Path
+
+from dflsim.cli.display import complain, progress_bar, show_table, shown
+from dflsim.results.sweep import SweepResult
+from dflsim.runner import resolve_device, run_scenario
+from dflsim.scenario.identity import digest, identity
+from dflsim.scenario.loading import read_document
+from dflsim.sweeps.plan import plan_sweep
+from dflsim.sweeps.running import run_sweep
+
+HEADLINE = [
+    "status",
+    "accuracy",
+    "val_accuracy",
+    "loss",
+    "consensus_distance",
+    "mean_aoi",
+    "chunk_aoi",
+    "bias",
+    "bytes_sent",
+    "bytes_delivered",
+    "activations",
+    "wall_seconds",
+]
+MAX_LINES = 40
+
+
+def run_once(
+    name: str, sets: list[str], out: Path | None, train: bool, device: str, threads: int | None
+) -> None:
+    document = read_document(name, sets)
+    scenario, device = document.single_run(), resolve_device(device)
+    out = out or Path("runs", f"{document.name}-{digest(identity(scenario, device, train))[:8]}")
+    with progress_bar() as progress:
+        result = run_scenario(scenario, out, train=train, device=device, threads=threads, progress=progress)
+    figures = {key: shown(result.summary.get(key), key) for key in HEADLINE}
+    show_table(["", ""], [(key, text) for key, text in figures.items() if text])
+
+    from dflsim.report import plot_run
+
+    plot_run(result, out / "plot.png")
+    print(f"Results are in {out}, with a plot in {out / 'plot.png'}")
+
+
+def list_runs(name: str, sets: list[str], train: bool) -> None:
+    plan = plan_sweep(read_document(name, sets), train)
+    rows = [
+        [*(str(cell.labels.get(axis, "-")) for axis in plan.axes), cell.scenario.seed] for cell in plan.cells
+    ]
+    show_table([*plan.axes, "seed"], rows)
+    print(f"{len(rows):,} runs")
+
+
+def run_all(
+    name: str,
+    sets: list[str],
+    out: Path | None,
+    train: bool,
+    device: str,
+    workers: int | None,
+    scheduler: str | None,
+) -> bool:
+    """Whether no run failed."""
+    document = read_document(name, sets)
+    plan, out = plan_sweep(document, train), out or Path("runs", document.name)
+    with progress_bar() as progress:
+        result = run_sweep(
+            plan, out, train=train, device=device, workers=workers, scheduler=scheduler, progress=progress
+        )
+    _show_means(result)
+    statuses = result.runs["status"]
+    failed = result.runs[statuses == "failed"]
+    for error, runs in list(failed.groupby("error", sort=False))[:MAX_LINES]:
+        first = runs.index[0]
+        more = f" and {len(runs) - 1} more" if len(runs) > 1 else ""
+        log = out / f"{runs['folder'][first]}.error.txt"
+        complain("error", f"{plan.cells[first].title}{more} failed: {error} (see {log})")
+    counts = ", ".join(f"{count} {status}" for status, count in statuses.value_counts().items())
+    print(f"Runs: {counts}. The table is {out / 'runs.csv'}, and the report is {out / 'report.html'}")
+    return failed.empty
+
+
+def _show_means(result: SweepResult) -> None:
+    runs = result.runs[result.runs["selected"] & (result.runs["status"] == "complete")]
+    figures = [key for key in ("accuracy", "mean_aoi", "bias") if key in runs and runs[key].notna().any()]
+    if runs.empty or not result.axes:
+        return
+    cells = runs.groupby(list(result.axes), dropna=False, sort=False)
+    means = cells[figures].mean().assign(seeds=cells.size()).reset_index()
+    if len(means) <= MAX_LINES:
+        show_table(list(means.columns), means.itertuples(index=False))
