@@ -50,11 +50,11 @@ def losses(graph):
     "text",
     [
         "source,target,loss,latency\nNA,007,0.3,0.02\n007,NA,0,0\n",
-        "\ufeffOur links;;;\r\n;;;\r\nSRC;Dst;Loss;Delay\r\nNA;007;0,3;0,02\r\n;;;\r\n007;NA;;\r\n",
+        "\ufeffOur links;;;\r\n;;;\r\nSRC;Dst;Loss;Delay\r\nNA;007;0,3;0,02\r\n;;;\r\n007;NA;0;\r\n",
         'from,to,loss,latency,\n"NA", 007 ,30%,"0,02",\n007,NA,0%,0,\n',
         "Target\tSource\tPDR (%)\tlatency_ms\n007\tNA\t70\t20\nNA\t007\t100\t0\n",
         "# source target loss latency\nNA   007 0.3 20ms # measured\n007 NA 0 0\n",
-        "NA 007 {'loss': np.float64(0.3), 'latency': 0.02}\n007 NA {}\n",
+        "NA 007 {'loss': np.float64(0.3), 'latency': 0.02}\n007 NA {'loss': 0}\n",
     ],
 )
 def test_spellings_of_one_links_file(saved, text):
@@ -87,6 +87,8 @@ def test_spellings_of_one_links_file(saved, text):
         ("sorce,target\n0,1\n1,0\n", "looks like a header"),
         ("a u\nu v\nv a\n", "could be the header"),
         ("0 1 0.3\n1 2 0.3\n2 0 0.3\n", "could be loss, delivery"),
+        ("0,1,0,0\n0,0,n/a,0\n0,0,0,1\n1,0,0,0\n", "line 2: the entry 'n/a'"),
+        ("id,x,y\n1,2,3\n2,4,5\nTotal,6,8\n", "summary row"),
         ("0 1\n2\n1 0\n", "line 2: has 1 value"),
         ("2\n0 1\n1 2\n", "counts 2 nodes"),
         ("999999999\n0 1\n", "past the limit"),
@@ -108,6 +110,8 @@ def test_unclear_files_are_refused_with_the_cause(saved, text, cause):
         ("0 1\n1 0\n0 1\n", "merged 1 repeated", 2),
         ("source,target,rssi\n0,1,-70\n", "not used: rssi", 1),
         ("source,target\nLab,gate\ngate,lab\n", "look alike", 2),
+        ("source,target,loss\n0,1,0.1\n1,0,\n", "state no loss", 2),
+        ("2 1\n1.0 2\n", "look alike", 2),
         ("4\n0 1\n1 0\n", "2 have no link", 2),
         ("# Undirected graph\n# FromNodeId\tToNodeId\n0\t1\n1\t2\n", "says undirected", 2),
     ],
@@ -200,6 +204,10 @@ def test_k7_as_a_graph_and_as_a_trace(saved):
     trace = read_delivery_trace(path)
     assert np.array(trace["0", "1"]).tolist() == [[0, 60], [0.75, 0]]
     assert np.array(trace["1", "0"]).tolist() == [[120], [0.25]]
+
+
+def test_a_k7_link_measured_only_on_unknown_channels_is_kept(saved):
+    assert losses(read_graph(saved(K7 + "2020-05-01T10:03:00.0,2,1,,-60,0.5\n")))["2", "1"] == 0.5
 
 
 def test_a_csv_trace_is_sorted_and_starts_at_zero(saved):

@@ -28,8 +28,10 @@ def guess_form(rows: Rows) -> str:
     width = len(cells[-1])
     if _matrix_labels(cells):
         return "matrix"
-    if any(len(row) != width or not all(map(is_number, row[1:])) for row in cells):
-        return "edges"
+    words = {cell for cell in {cell for row in cells for cell in row} if not is_number(cell)}
+    if any(len(row) != width or words.intersection(row[1:]) for row in cells):
+        # A square with a stray word or gap is a matrix, whose reader will name the cell.
+        return "matrix" if len(cells) == max(map(len, cells)) > 3 and len(words) < 2 else "edges"
     firsts, seconds = ({row[at] for row in cells if len(row) > at} for at in (0, 1))
     if len(cells) == width > 1 and all(map(is_number, firsts)):
         entries = _numbers(cells)
@@ -159,11 +161,11 @@ def read_matrix(rows: Rows, meanings: Meanings) -> Graph:
         cell for cell in pd.unique(entries.ravel()) if re.fullmatch(r"[-0.,]*(e[-+]?\d+|%)?", cell.lower())
     ]
     row, column = np.nonzero(~frame.isin(zeros).to_numpy())
-    weights = [re.sub(r"^1[.,]0*(e\+0+)?$", "1", cell) for cell in entries[row, column]]
+    weights = [re.sub(r"^1[.,]0*(e\+0+)?$", "1", cell.lower()) for cell in entries[row, column]]
     links = {"source": np.array(sources)[row], "target": np.array(names)[column], "weight": weights}
     table = Table(rows.path, pd.DataFrame(links, frame.index[row], dtype=object), dict.fromkeys(ENDS, ""))
     for at, cell in enumerate(weights):
-        if not is_number(cell) or "inf" in cell.lower():
+        if not is_number(cell) or "inf" in cell:
             raise table.error(
                 at, f"the entry '{cell}' is not a finite number; write 0 where there is no link"
             )

@@ -3,6 +3,7 @@
 import difflib
 import warnings
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -70,6 +71,7 @@ _EITHER_WAY = {
     "value",
 }
 _TELLING_WORDS = ("loss", "drop", "deliver", "success", "reliab", "latency", "delay", "bandwidth")
+_NOT_SHARES = ("speed", "dist", "length", "label")
 
 
 def note(path: object, remark: str) -> None:
@@ -92,6 +94,13 @@ def link_values(table: Table, meanings: Meanings) -> dict[str, NDArray[np.float6
         for row in np.flatnonzero(clash)[:1]:
             raise table.error(int(row), "loss and delivery do not add up to 1; keep one of them")
         values["loss"] = np.where(given, loss, stated)
+    if values and isinstance(table.path, Path):
+        blank = (table.cells.filter(["loss", "delivery"]) == "").all(axis=1).to_numpy()
+        if blank.any():
+            note(
+                table.path,
+                f"{blank.sum()} link(s) state no loss and get 0 (first: {table.place(blank.argmax())})",
+            )
     if "latency" in table:
         values["latency"] = table.numbers("latency", 0, MAX_SECONDS, SECONDS, UNSTATED["latency"])
     if "bandwidth" in table:
@@ -152,4 +161,4 @@ def _at_most_one(cell: str) -> bool:
 
 def _is_vague(word: str, cells: set[str]) -> bool:
     """Under any other heading, a column of 0s and 1s is a flag or an index."""
-    return word in _EITHER_WAY or not cells <= {"0", "1"}
+    return word in _EITHER_WAY or not (cells <= {"0", "1"} or any(part in word for part in _NOT_SHARES))

@@ -56,7 +56,7 @@ def read_graph(
 
 
 def _read_rows(rows: Rows, form: str | None, meanings: Meanings, expect_positions: bool) -> Graph:
-    if form in (None, "trace"):
+    if form == "trace" or not (form or meanings):
         table = rows.under_header(TRACE_COLUMNS, ["time", *ENDS])
         if table is not None and (form or "loss" in table or "delivery" in table):
             return graph_of_trace(table)

@@ -1,7 +1,9 @@
 """From a table of links or positions to a graph. Every format ends up here."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -12,13 +14,14 @@ from dflsim.network.files.columns import Meanings, link_values, note
 from dflsim.network.graph import Graph
 from dflsim.tables.table import METRES, Table
 
-_INTEGER = re.compile(r"[-+]?[0-9]{1,100}")
+_INTEGER = re.compile(r"[-+]?[0-9]+(\.0*)?|[0-9]\.[0-9]+e\+0[0-9]")
+"""Also as pandas and numpy write a whole number that passed through a float."""
 
 
 def node_order(names: Iterable[str]) -> list[str]:
     """Numeric order where all names are integers, otherwise order of appearance."""
     distinct = list(dict.fromkeys(names))
-    return sorted(distinct, key=int) if all(map(_INTEGER.fullmatch, distinct)) else distinct
+    return sorted(distinct, key=Decimal) if all(map(_INTEGER.fullmatch, distinct)) else distinct
 
 
 def link_ends(table: Table) -> list[str]:
@@ -54,12 +57,15 @@ def graph_of_links(
 def _check_names(table: Table, names: list[str]) -> None:
     if not names:
         raise InputError(f"{table.path}: the graph has no nodes")
-    spellings: dict[int | str, str] = {}
+    spellings: dict[Decimal | str, str] = {}
     alike = []
     for name in names:
         if name.startswith("#"):
             raise InputError(f"{table.path}: the node name '{name}' starts with #, which marks a comment")
-        first = spellings.setdefault(int(name) if _INTEGER.fullmatch(name) else name.casefold(), name)
+        if re.search(r"[\x00-\x1f]", name):
+            raise InputError(f"{table.path}: the node name {name!r} holds a control character")
+        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        first = spellings.setdefault(Decimal(name) if _INTEGER.fullmatch(name) else plain, name)
         if first != name:
             alike.append(f"'{first}' and '{name}'")
     if alike:
@@ -87,5 +93,10 @@ def graph_of_positions(table: Table) -> Graph:
     if unused := [heading for heading in table.cells.columns if heading not in table.units]:
         note(table.path, f"not used: {', '.join(unused)}; a position list takes node, x, y and z")
     positions = np.column_stack([table.numbers(axis, -1e12, 1e12, METRES) for axis in "xyz" if axis in table])
+    if given[-1].casefold() in ("total", "sum", "mean", "average"):
+        raise table.error(
+            len(given) - 1, f"'{given[-1]}' looks like a summary row; delete it, or rename the node"
+        )
     names = node_order(given)
+    _check_names(table, names)
     return Graph.from_links(names, [], [], positions=positions[pd.Index(given).get_indexer(names)])

@@ -31,8 +31,8 @@ DeliveryTrace = dict[tuple[str, str], tuple[NDArray[np.float64], NDArray[np.floa
 def read_delivery_trace(path: Path) -> DeliveryTrace:
     """For each (source, target): rising seconds from the trace's start, and the delivery from then on.
 
-    Rows of one link at one time are averaged. A K7 row with no channel says that the pair heard nothing on
-    any channel in the measuring round that starts then, so it counts as the 0 that it holds.
+    Rows of one link at one time are averaged. K7 rows with no channel count too: they hold the 0 of a pair
+    that heard nothing in the measuring round that starts then.
     """
     table = _between_two_nodes(read_table(path, TRACE_COLUMNS, ["time", "source", "target"]))
     rows = _measurements(table).assign(time=_seconds(table))
@@ -44,12 +44,13 @@ def read_delivery_trace(path: Path) -> DeliveryTrace:
 
 
 def graph_of_trace(table: Table) -> Graph:
-    """The links that ever delivered, each with its mean loss over the rows that name a channel."""
+    """The links that ever delivered, with their mean loss over the rows that name a channel, if any do."""
     table = _between_two_nodes(table)
     names = pd.Index(node_order(link_ends(table)))
     rows = _measurements(table)
-    if "channel" in table and (named := ~table.cells["channel"].isin(_NOTHING).to_numpy()).any():
-        rows = rows[named]
+    if "channel" in table:
+        named = ~table.cells["channel"].reset_index(drop=True).isin(_NOTHING)
+        rows = rows[named | ~named.groupby([rows["source"], rows["target"]]).transform("any")]
     links = rows.groupby(["source", "target"], as_index=False)["delivery"].mean().query("delivery > 0")
     sources, targets = names.get_indexer(links["source"]), names.get_indexer(links["target"])
     return Graph.from_links(list(names), sources, targets, {"loss": 1 - links["delivery"].to_numpy()})
