@@ -1,17 +1,18 @@
 """The scenario: everything that decides a run's result."""
 
-from typing import Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from dflsim.aggregators import Aggregator
 from dflsim.attacks import Attack
 from dflsim.components import Settings
 from dflsim.compression import Compressor
+from dflsim.compression.feedback import NoFeedback, PartialStepAhead
 from dflsim.learning.models import Model
 from dflsim.learning.settings import DataSettings
 from dflsim.learning.training import TrainSettings
-from dflsim.network.channels import Channel
+from dflsim.network.channels import Channel, Replay
 from dflsim.network.settings import LinkSettings, NodeSettings
 from dflsim.network.topologies import Topology
 from dflsim.quantities import MAX_SECONDS
@@ -28,6 +29,10 @@ class ServerSettings(Settings):
     """Number of rounds."""
     lr: float = Field(1.0, ge=0)
     """The server's step size."""
+
+    @property
+    def sample(self) -> int:
+        return max(1, int(self.participation * self.clients + 0.5))
 
 
 class EvalSettings(Settings):
@@ -76,16 +81,106 @@ class Scenario(Settings):
     """Virtual seconds of gossip. Default: 100."""
     topology: Topology | None = None
     """Who sends to whom. Default: erdos_renyi."""
+    ties: Literal["in_order", "together"] = "in_order"
+    """Steps at one instant run in node order, or all send before any aggregates."""
     server: ServerSettings | None = None
-    channel: Channel = Field(default="bernoulli")
-    link: LinkSettings = Field(default={})
-    nodes: NodeSettings = Field(default={})
-    data: DataSettings = Field(default={})
-    model: Model = Field(default="mlp")
-    train: TrainSettings = Field(default={})
-    aggregator: Aggregator = Field(default="dflaa")
-    compression: Compressor = Field(default="none")
-    attack: Attack = Field(default="none")
-    eval: EvalSettings = Field(default={})
-    record: RecordSettings = Field(default={})
-    compute: ComputeSettings = Field(default={})
+    """Rounds with a server, in place of gossip."""
+    channel: Channel = Field("bernoulli", validate_default=True)
+    """Which chunks are lost."""
+    link: LinkSettings = Field({}, validate_default=True)
+    """Latency, bandwidth, queues and retransmission."""
+    nodes: NodeSettings = Field({}, validate_default=True)
+    """Periods, clocks and churn."""
+    data: DataSettings = Field({}, validate_default=True)
+    """The data set and its partition."""
+    model: Model = Field("mlp", validate_default=True)
+    """What every node trains. For the quadratic data set, the default is vector."""
+    train: TrainSettings = Field({}, validate_default=True)
+    """Local training."""
+    aggregator: Aggregator = Field("dflaa", validate_default=True)
+    """How models are combined. With a server, the default is fedavg."""
+    compression: Compressor = Field("none", validate_default=True)
+    """How outgoing updates are compressed."""
+    attack: Attack = Field("none", validate_default=True)
+    """Byzantine nodes."""
+    eval: EvalSettings = Field({}, validate_default=True)
+    """Evaluation."""
+    record: RecordSettings = Field({}, validate_default=True)
+    """Further records."""
+    compute: ComputeSettings = Field({}, validate_default=True)
+    """How training is executed."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_that_depend(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        given = dict(given)
+        if given.get("server") is not None:
+            given.setdefault("aggregator", "fedavg")
+        else:
+            given |= {key: GOSSIP_DEFAULTS[key] for key in GOSSIP_DEFAULTS if given.get(key) is None}
+        if _entry(_entry(given.get("data"), "dataset"), "kind") == "quadratic":
+            given.setdefault("model", "vector")
+        return given
+
+    @field_validator("channel")
+    @classmethod
+    def _trace_of_the_topology(cls, channel: Channel, info: ValidationInfo) -> Channel:
+        if not isinstance(channel, Replay) or channel.path is not None or "topology" not in info.data:
+            return channel
+        if (path := getattr(info.data["topology"], "path", None)) is None:
+            raise ValueError("replay needs the `path` of a trace, since the topology is not a file")
+        return channel.model_copy(update={"path": path})
+
+    @field_validator("compression")
+    @classmethod
+    def _default_feedback(cls, compressor: Compressor, info: ValidationInfo) -> Compressor:
+        aggregator, feedback = info.data.get("aggregator"), compressor.feedback
+        if aggregator is None:
+            return compressor
+        if compressor.kind == "none" or (feedback is None and not aggregator.takes_feedback):
+            feedback = NoFeedback()
+        elif feedback is not None and feedback.remembers and not aggregator.takes_feedback:
+            raise ValueError(
+                f"{aggregator.kind} has its own memory of what compression leaves out; set feedback to none"
+            )
+        return compressor.model_copy(update={"feedback": feedback or PartialStepAhead()})
+
+    @model_validator(mode="after")
+    def _method_has_a_meaning(self) -> Self:
+        aggregator, with_server = self.aggregator, self.server is not None
+        if not aggregator.works(with_server):
+            need = "is for gossip; with a server use fedavg, cser, scaffold or scafcom"
+            raise ValueError(
+                f"aggregator {aggregator.kind} {need if with_server else 'needs a `server` section'}"
+            )
+        if reason := aggregator.objection(self.compression, with_server):
+            raise ValueError(
+                f"aggregator {aggregator.kind} cannot take compression {self.compression.kind}: {reason}"
+            )
+        if aggregator.needs_every_message and self.link.queue == "newest":
+            raise ValueError(
+                f"aggregator {aggregator.kind} must deliver each message; give link.queue a length"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _rounds_make_sense(self) -> Self:
+        if self.server is None:
+            return self
+        if self.topology is not None or self.duration is not None:
+            raise ValueError("server replaces topology and duration; remove them, or set them to null")
+        if self.model.init != "shared":
+            raise ValueError("model.init: with a server, all clients start from the server's model")
+        if self.eval.every is not None and self.eval.every % 1:
+            raise ValueError(f"eval.every counts whole rounds with a server, not {self.eval.every:g}")
+        return self
+
+
+GOSSIP_DEFAULTS = {"duration": 100.0, "topology": "erdos_renyi"}
+
+
+def _entry(section: Any, key: str) -> Any:
+    """A key of a section that is a mapping or an object. A bare name stands for itself."""
+    return section.get(key) if isinstance(section, dict) else getattr(section, key, section)

@@ -1,0 +1,117 @@
+"""CHOCO-SGD (Koloskova et al., 2019)."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from dflsim.aggregators.inbox import Queue
+from dflsim.aggregators.mixing_weights import metropolis_weights
+from dflsim.aggregators.protocol import Agent, Aggregator, Setup, compression_stream
+from dflsim.compression import Compressor
+from dflsim.compression.packets import Arrival, add_entries, make_packet
+from dflsim.messages import Message, Payload
+from dflsim.node import Node
+from dflsim.operations import Tensors
+
+PUBLIC = "public copy"
+REPLICA = "replica over link "
+
+
+class Choco(Aggregator, kind="choco"):
+    """Sends C(w_i - h_i), which every holder of h_i adds; then w_i += gamma sum_j W_ij (h_j - h_i).
+
+    A lost chunk leaves a replica wrong for good, so models drift under loss.
+    """
+
+    needs_every_message = True
+    takes_feedback = False
+    models_per_link = 1
+
+    gamma: float = Field(0.2, gt=0, le=1)
+    """The consensus step size. Stronger compression needs a smaller one."""
+
+    def agents(self, setup: Setup) -> Sequence[Agent]:
+        weights = (self.gamma * metropolis_weights(setup.graph)).tolist()
+        agents = [ChocoAgent(setup, node, weights) for node in setup.nodes]
+        ends = zip(setup.graph.sources.tolist(), setup.graph.targets.tolist(), strict=True)
+        for link, (source, target) in enumerate(ends):
+            copy = partial(_start_copy, f"{REPLICA}{link}", setup.program.layout.parameters)
+            setup.program.apply(target, copy, [setup.initial[source]], outputs=0)
+            agents[target].live.add(link)
+        return agents
+
+    def objection(self, compressor: Compressor, with_server: bool) -> str | None:
+        return None
+
+
+def _start_copy(name: str, parameters: int, state: Tensors, model: Tensor) -> tuple[()]:
+    state[name] = model[:parameters].clone()
+    return ()
+
+
+class ChocoAgent(Agent):
+    link_weights = "unknown"
+
+    def __init__(self, setup: Setup, node: Node, weights: list[float]) -> None:
+        super().__init__(node, setup.initial[node.index], Queue())
+        self._compressor, self._framing, self._weights = setup.compressor, setup.framing, weights
+        self._parameters, self._trained = self.program.layout.parameters, self.model
+        self.live: set[int] = set()
+        """The in-links that count."""
+        self.program.apply(
+            node.index, partial(_start_copy, PUBLIC, self._parameters), [self.model], outputs=0
+        )
+
+    def publish(self) -> Payload:
+        node, self._trained = self.node, self.node.train(self.model)
+        encode = partial(self._encode, compression_stream(node))
+        return node.payload(
+            self.program.apply(node.index, encode, [node.claim(self._trained)])[0], self._framing
+        )
+
+    def _encode(self, rng: np.random.Generator, state: Tensors, model: Tensor) -> tuple[Tensors]:
+        difference = model[: self._parameters] - state[PUBLIC]
+        indices, values = self._compressor.compress(difference, rng, contractive=True)
+        add_entries(state[PUBLIC], indices, values)
+        return (make_packet(indices, values, model, self._parameters),)
+
+    def receive(self, message: Message) -> None:
+        self.inbox.offer(message)
+        self.live.add(message.link)
+
+    def forget(self, link: int) -> None:
+        self.live.discard(link)
+
+    def aggregate(self) -> None:
+        messages = self.inbox.read(self.node.clock)
+        links = [message.link for message in messages]
+        self.node.explain(messages, [self._weights[link] for link in links])
+        mix = partial(self._mix, sorted(self.live), links, Arrival.of(messages))
+        inputs = [self._trained, *[message.model for message in messages]]
+        (self.model,) = self.program.apply(self.node.index, mix, inputs)
+
+    def _mix(
+        self,
+        live: list[int],
+        links: list[int],
+        arrivals: list[Arrival],
+        state: Tensors,
+        model: Tensor,
+        *packets: Tensors,
+    ) -> tuple[Tensor]:
+        model, parameters = model.clone(), self._parameters
+        for link, arrival, packet in zip(links, arrivals, packets, strict=True):
+            indices, values = arrival.entries(packet)
+            news = add_entries(torch.zeros_like(model), indices, values)
+            state[f"{REPLICA}{link}"] += news[:parameters]
+            if parameters < len(model):
+                # Statistics arrive as values, not differences, and are averaged in directly.
+                pull = torch.zeros_like(model).scatter_(0, indices, self._weights[link])
+                model[parameters:].lerp_(news[parameters:], pull[parameters:])
+        for link in live:
+            model[:parameters].add_(state[f"{REPLICA}{link}"] - state[PUBLIC], alpha=self._weights[link])
+        return (model,)

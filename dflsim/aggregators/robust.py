@@ -1,0 +1,59 @@
+"""Rules that limit what Byzantine neighbours can do."""
+
+import math
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from dflsim.aggregators.value_rule import ValueRule
+from dflsim.operations import Tensors
+
+MOST_ROWS_TO_EXCHANGE = 48
+
+
+def _ranked(own: Tensor, values: Tensor, arrived: Tensor) -> tuple[Tensor, Tensor]:
+    """Per coordinate, the votes in rising order, followed by infinities; and the number of votes."""
+    votes, count = torch.cat([own[None], values.masked_fill(~arrived, math.inf)]), 1 + arrived.sum(0)
+    if len(votes) > MOST_ROWS_TO_EXCHANGE:
+        return votes.sort(0).values, count
+    # An odd-even exchange sort works on whole rows, and is many times faster than sorting each column.
+    for sweep in range(len(votes)):
+        lower, upper = votes[sweep % 2 : -1 : 2], votes[sweep % 2 + 1 :: 2]
+        smaller = torch.minimum(lower, upper)
+        torch.maximum(lower, upper, out=upper)
+        lower.copy_(smaller)
+    return votes, count
+
+
+class Median(ValueRule, kind="median"):
+    """Per coordinate, the median of the node's own value and those that arrived."""
+
+    def combine(self, own: Tensor, values: Tensor, arrived: Tensor, state: Tensors) -> Tensor:
+        votes, count = _ranked(own, values, arrived)
+        return votes.gather(0, torch.stack([(count - 1) >> 1, count >> 1])).mean(0)
+
+
+class TrimmedMean(ValueRule, kind="trimmed_mean"):
+    """Per coordinate, the mean without the extremes. Where too few arrived to trim, the node's own value."""
+
+    trim: int = Field(1, ge=0)
+    """Values dropped at each end. It withstands this many attackers among a node's in-neighbours."""
+
+    def combine(self, own: Tensor, values: Tensor, arrived: Tensor, state: Tensors) -> Tensor:
+        votes, count = _ranked(own, values, arrived)
+        kept, middle = count - 2 * self.trim, votes[self.trim :]
+        counted = torch.arange(len(middle), device=own.device)[:, None] < kept
+        return torch.where(kept > 0, torch.where(counted, middle, 0).sum(0) / kept, own)
+
+
+class ClippedGossip(ValueRule, kind="clipped_gossip"):
+    """w += sum_j z_j min(1, radius / |z_j|) / (neighbours + 1), where z_j = w_j - w as far as it arrived."""
+
+    radius: float = Field(0.5, gt=0)
+    """The longest pull that one neighbour has. Set it near the distance between honest models."""
+
+    def combine(self, own: Tensor, values: Tensor, arrived: Tensor, state: Tensors) -> Tensor:
+        pulls = values - own
+        scales = (self.radius / pulls.norm(dim=1, keepdim=True)).clamp(max=1)
+        return own + pulls.mul_(scales).sum(0) / (len(values) + 1)

@@ -1,0 +1,34 @@
+"""What the server makes of a round's packets."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from dflsim.compression.packets import Arrival, Offers
+from dflsim.operations import Tensors
+
+
+class Uploads:
+    """The sum, per coordinate, of the packets that arrived."""
+
+    def __init__(
+        self, model: Tensor, parameters: int, arrivals: Sequence[Arrival], packets: Sequence[Tensors]
+    ) -> None:
+        self._model, self._parameters, self._offers = model, parameters, Offers(model)
+        self._sparse = any(arrival.framing.sparse for arrival in arrivals)
+        for arrival, packet in zip(arrivals, packets, strict=True):
+            self._offers.add(*arrival.entries(packet))
+        self.sum = self._offers.sum[:parameters]
+
+    def mean_over_senders(self) -> Tensor:
+        return self.sum / self._offers.weight[: self._parameters].clamp(min=1)
+
+    def mean(self, participants: int) -> Tensor:
+        """A dense coordinate is averaged over the clients whose chunk arrived; a lost sparse one is zero."""
+        return self.sum / participants if self._sparse else self.mean_over_senders()
+
+    def moved_by(self, change: Tensor) -> Tensor:
+        """The model with this change to its parameters, and the mean of the statistics that arrived."""
+        parameters = self._parameters
+        return torch.cat([self._model[:parameters] + change, self._offers.blend(self._model)[parameters:]])

@@ -1,0 +1,126 @@
+"""Aggregators that turn what is known about each message into a weight, and touch no tensor."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+from torch import Tensor
+
+from dflsim.aggregators.inbox import Inbox, Queue
+from dflsim.aggregators.protocol import LINK_WEIGHT, Agent, Setup
+from dflsim.aggregators.sparse import InboxRule, SparseAgent
+from dflsim.compression.packets import Arrival, Offers
+from dflsim.errors import InputError
+from dflsim.messages import Message, Payload
+from dflsim.node import Node
+from dflsim.operations import Part, Tensors, Version
+
+
+class WeightingRule(InboxRule):
+    """w <- (w + sum_j a_j filled_j) / (1 + sum_j a_j), over the messages in the inbox."""
+
+    fill: Literal["arrival", "current", "zero"] = "arrival"
+    """What stands in for a dense message's lost chunks: the receiver's model when the message arrived,
+    its freshly trained model, or zeros."""
+
+    def weigh(self, inbox: Sequence[Message], node: Node) -> Any:
+        """a_j: a number for each message, or an array of messages by chunks. The inbox is never empty."""
+        raise NotImplementedError
+
+    def own_weight(self, weights: Any) -> Any:
+        """The weight of the node's own dense model, given the messages'."""
+        return 1.0
+
+    def checked_weights(self, inbox: Sequence[Message], node: Node) -> Any:
+        """What `weigh` returns, as a list of numbers or a two-dimensional array."""
+        weights = self.weigh(inbox, node)
+        if type(weights) is not list or (weights and type(weights[0]) is not float):
+            array = np.asarray(weights if isinstance(weights, np.ndarray) else list(weights), float)
+            weights = array if array.ndim > 1 else array.tolist()
+        if type(weights) is list:
+            valid = len(weights) == len(inbox) and min(weights) >= 0 and sum(weights) < math.inf
+        else:
+            shape = len(inbox), inbox[0].payload.framing.chunks
+            valid = weights.shape == shape and weights.min() >= 0 and weights.max() < math.inf
+        if not valid:
+            raise InputError(
+                f"aggregator: weigh() must return a finite weight of 0 or more for each of the {len(inbox)} "
+                f"messages, or for each of their chunks, not {' '.join(str(weights).split()):.80}"
+            )
+        return weights
+
+    def agents(self, setup: Setup) -> Sequence[Agent]:
+        if setup.framing.sparse:
+            return [SparseWeightingAgent(self, setup, node) for node in setup.nodes]
+        return [DenseAgent(self, node, setup.initial[node.index]) for node in setup.nodes]
+
+
+class DenseAgent(Agent):
+    def __init__(self, rule: WeightingRule, node: Node, model: Version) -> None:
+        super().__init__(node, model, rule.inbox(Inbox))
+        self._rule, self._fill_at_arrival = rule, rule.fill == "arrival"
+        self._trained = model
+
+    def publish(self) -> Payload:
+        self._trained = self.node.train(self.model)
+        return self.node.payload(self.node.claim(self._trained))
+
+    def receive(self, message: Message) -> None:
+        if self.inbox.offer(message) and self._fill_at_arrival and message.completeness < 1:
+            message.fill = self.model
+
+    def aggregate(self) -> None:
+        self.model, rule = self._trained, self._rule
+        if not (messages := self.inbox.read(self.node.clock)):
+            return
+        weights = rule.checked_weights(messages, self.node)
+        own, parts = rule.own_weight(weights), list[Part](messages)
+        if type(weights) is list:
+            total = own + sum(weights)
+            shares: Any = [own / total, *[weight / total for weight in weights]]
+        else:
+            shares = np.vstack([np.full(weights.shape[1], own), weights])
+            shares /= shares.sum(0)
+        self.node.explain(messages, shares[1:])
+        if rule.fill == "zero":
+            zeros = self.program.mix([self.program.whole(self.model)], [0.0], statistics=self.model)
+            parts = [Part(message.model, message.bits, zeros, message.link) for message in messages]
+        self.model = self.program.mix([self.program.whole(self.model), *parts], shares)
+
+
+class SparseWeightingAgent(SparseAgent):
+    link_weights = "tallies"
+
+    def __init__(self, rule: WeightingRule, setup: Setup, node: Node) -> None:
+        super().__init__(setup, node, rule.inbox(Queue))
+        self._rule = rule
+
+    def mixer(self, messages: list[Message]) -> Any:
+        weights = self._rule.checked_weights(messages, self.node) if messages else []
+        if type(weights) is not list:
+            raise InputError("aggregator: a sparse message takes one weight, not one for each chunk")
+        self.node.explain(messages, weights)
+        return partial(_blend, [message.link for message in messages], weights, Arrival.of(messages))
+
+
+def _blend(
+    links: list[int],
+    weights: list[float],
+    arrivals: list[Arrival],
+    state: Tensors,
+    model: Tensor,
+    own: Tensors,
+    *packets: Tensors,
+) -> tuple[Tensor]:
+    offers = Offers(model)
+    offers.add(own["indices"], own["values"])
+    entries = [arrival.entries(packet) for arrival, packet in zip(arrivals, packets, strict=True)]
+    for (indices, values), weight in zip(entries, weights, strict=True):
+        offers.add(indices, values, weight)
+    for (indices, _), weight, link in zip(entries, weights, links, strict=True):
+        share = offers.weight.index_select(0, indices).clamp_(min=1).reciprocal_().sum().double()
+        tally = f"{LINK_WEIGHT}{link}"
+        state[tally] = share * (weight / len(model)) + state.get(tally, 0)
+    return (offers.blend(model),)

@@ -1,0 +1,66 @@
+"""Compressed messages as tensors: `values`, and `indices` into the flat model unless they cover it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dflsim.framing import Framing
+from dflsim.messages import Message
+from dflsim.operations import Tensors
+
+
+def make_packet(indices: Tensor | None, values: Tensor, model: Tensor, parameters: int) -> Tensors:
+    """The compressed parameters, followed by the statistics of `model`."""
+    packet = {"values": torch.cat([values, model[parameters:]])}
+    if indices is not None:
+        packet["indices"] = torch.cat([indices, torch.arange(parameters, len(model), device=model.device)])
+    return packet
+
+
+def add_entries(vector: Tensor, indices: Tensor | None, values: Tensor, scale: float = 1.0) -> Tensor:
+    """Adds a compressor's output to `vector`, in place."""
+    if indices is None:
+        return vector.add_(values, alpha=scale)
+    return vector.scatter_add_(0, indices, values if scale == 1 else values * scale)
+
+
+class Arrival(NamedTuple):
+    """Which chunks of a packet arrived. Unlike a Message, it keeps no version alive and never changes."""
+
+    framing: Framing
+    bits: int
+
+    @classmethod
+    def of(cls, messages: Sequence[Message]) -> list["Arrival"]:
+        return [cls(message.payload.framing, message.bits) for message in messages]
+
+    def _kept(self, packet: Tensors) -> Tensor:
+        return torch.from_numpy(np.flatnonzero(self.framing.arrived(self.bits))).to(packet["values"].device)
+
+    def coordinates(self, packet: Tensors) -> Tensor:
+        """The coordinates of a sparse packet that arrived."""
+        return packet["indices"].index_select(0, self._kept(packet))
+
+    def entries(self, packet: Tensors) -> tuple[Tensor, Tensor]:
+        """The coordinates that arrived, and their values."""
+        kept = self._kept(packet)
+        indices = packet["indices"].index_select(0, kept) if "indices" in packet else kept
+        return indices, packet["values"].index_select(0, kept)
+
+
+class Offers:
+    """Per coordinate, the weighted sum of the values offered for it, and the sum of their weights."""
+
+    def __init__(self, like: Tensor) -> None:
+        self.sum, self.weight = torch.zeros_like(like), torch.zeros_like(like)
+
+    def add(self, indices: Tensor, values: Tensor, weight: float = 1.0) -> None:
+        add_entries(self.sum, indices, values, weight)
+        add_entries(self.weight, indices, torch.full_like(values, weight))
+
+    def blend(self, own: Tensor) -> Tensor:
+        """own + sum a (value - own) / max(1, sum a), in a form that keeps positive values positive."""
+        return torch.addcmul(self.sum, own, (1 - self.weight).clamp_(min=0)).div_(self.weight.clamp(min=1))

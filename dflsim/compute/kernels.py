@@ -1,0 +1,183 @@
+"""A model's gradient and its outputs, as functions of plain tensors that any thread may call."""
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from dflsim.compute import rewrites
+from dflsim.compute.recording import Noise, UntraceableError, aten, example_noise, record
+from dflsim.errors import InputError
+from dflsim.learning.data import DataShape
+from dflsim.learning.flat import FlatModule, seeded
+
+Purpose = Literal["train", "gradient", "outputs"]
+"""The gradient in training mode, the gradient in evaluation mode, or the outputs in evaluation mode."""
+
+_GLOBAL_STATE = threading.RLock()
+"""Held while a module runs as it is, since that changes the module and the global generators."""
+
+
+def row_losses(outputs: Tensor, targets: Tensor) -> Tensor:
+    if targets.is_floating_point():
+        return (outputs - targets).square().sum(-1) / 2
+    return F.cross_entropy(outputs, targets, reduction="none")
+
+
+def agree(first: Sequence[Tensor], second: Sequence[Tensor], tolerance: float = 1e-3) -> bool:
+    """Whether two routes to one result differ by rounding only."""
+    pairs = [(one.double(), other.double()) for one, other in zip(first, second, strict=True)]
+    return all(bool((one - other).norm() <= tolerance * other.norm() + 1e-12) for one, other in pairs)
+
+
+@dataclass
+class Kernel:
+    """For one purpose and batch size. It takes the model's tensors, the batch, then a draw of each noise."""
+
+    one: Callable[..., Any] | None = None
+    """None if the model cannot be traced."""
+    many: Callable[..., Any] | None = None
+    """The same with a leading dimension of nodes, where that is wanted and possible."""
+    noise: Sequence[Noise] = ()
+    bytes: int = 0
+    convolves: bool = False
+    alters_inputs: bool = True
+    obstacle: str = ""
+
+
+class Kernels:
+    """Traces the model once for each purpose and batch size, and checks each trace against the model."""
+
+    def __init__(
+        self, flat: FlatModule, shape: DataShape, examples: Callable[[int, int], list[Tensor]]
+    ) -> None:
+        """`examples(size, variant)` is some batch: inputs, targets and the weight of each row's loss."""
+        self.flat, self._shape, self._examples = flat, shape, examples
+        self._vector, self._counters = flat.vector(), flat.counter_vector()
+        self._device = self._vector.device
+        self._kernels: dict[tuple[Purpose, int], Kernel] = {}
+        self.batches: Callable[[Kernel], bool] = lambda _: False
+        """Whether a kernel is wanted for many nodes."""
+
+    def get(self, purpose: Purpose, size: int) -> Kernel:
+        if (purpose, size) not in self._kernels:
+            with _GLOBAL_STATE, seeded(0, self._device):
+                if (purpose, size) not in self._kernels:
+                    self._kernels[purpose, size] = self._trace(purpose, size)
+        return self._kernels[purpose, size]
+
+    def eager(self, purpose: Purpose, seed: int, *tensors: Tensor) -> tuple[Tensor]:
+        """Runs the module itself, one call at a time."""
+        with _GLOBAL_STATE, seeded(seed, self._device):
+            return self._run(purpose, *tensors)
+
+    def _run(self, purpose: Purpose, *tensors: Tensor) -> tuple[Tensor]:
+        flat = self.flat
+        own, (inputs, *loss_arguments) = list(tensors[: len(flat.names)]), tensors[len(flat.names) :]
+        flat.module.train(purpose == "train")
+        if len(inputs) == 1:
+            # One row has no variance, so BatchNorm uses its running statistics.
+            for layer in flat.module.modules():
+                if isinstance(layer, nn.modules.batchnorm._BatchNorm):
+                    layer.eval()
+        if purpose == "outputs":
+            return (self._outputs(own, inputs),)
+        targets, weights = loss_arguments
+        with torch.enable_grad():
+            # Through `data`, so that changes to statistics in the same vector do not upset autograd.
+            own = [each.data for each in own]
+            parameters = [each.requires_grad_() for each in own[: len(flat.parameters)]]
+            losses = row_losses(self._outputs(own, inputs), targets)
+            gradients = _gradients(losses, parameters, weights)
+        return (torch.cat([gradient.reshape(-1) for gradient in gradients]),)
+
+    def _outputs(self, tensors: Sequence[Tensor], inputs: Tensor) -> Tensor:
+        outputs, expected = self.flat.call(tensors, inputs), (len(inputs), self._shape.outputs)
+        if not isinstance(outputs, Tensor) or outputs.dim() != 2 or len(outputs) != len(inputs):
+            raise InputError(f"model: forward() must return one tensor of shape {list(expected)}")
+        if outputs.shape[1] < expected[1] or (self._shape.regression and outputs.shape != expected):
+            raise InputError(f"model: it has {outputs.shape[1]} outputs, and the data need {expected[1]}")
+        return outputs
+
+    def example(self, purpose: Purpose, size: int, variant: int) -> list[Tensor]:
+        """Fresh arguments for a kernel, without its noise."""
+        vector, batch = self._vector.clone(), self._examples(size, variant)
+        if variant:
+            # Layers that start at zero would otherwise hide what lies behind them.
+            count = sum(each.numel() for each in self.flat.parameters.values())
+            nudge = np.random.default_rng(variant).random(count, np.float32)
+            vector[:count] += (torch.from_numpy(nudge).to(self._device) - 0.5) / 100
+        return self.flat.views(vector, self._counters.clone()) + batch[: 1 if purpose == "outputs" else 3]
+
+    def _trace(self, purpose: Purpose, size: int) -> Kernel:
+        function, attributes = partial(self._run, purpose), self._attributes()
+        try:
+            checked = self.example(purpose, size, 1)
+            with rewrites.ChannelsLast():
+                recording = record(function, self.example(purpose, size, 0))
+            expected = [*record(function, checked).outputs, *checked]
+            if self._attributes() != attributes:
+                raise UntraceableError("it keeps state in plain Python attributes")
+            kernel = Kernel(
+                rewrites.for_one_node(recording, self._device), None, recording.noise, recording.bytes
+            )
+            if not agree(self.try_out(kernel, self.example(purpose, size, 1)), expected):
+                raise UntraceableError("a trace of it gives other results than it does")
+        except (UntraceableError, RuntimeError) as obstacle:
+            try:
+                function(*self.example(purpose, size, 0))
+            except RuntimeError as error:
+                cause = str(error).splitlines()[0]
+                raise InputError(
+                    f"model: it fails on rows of shape {list(self._shape.inputs)}: {cause}"
+                ) from error
+            return Kernel(obstacle=str(obstacle).splitlines()[0])
+        kernel.convolves = any(node.target is aten.convolution.default for node in recording.graph.nodes)
+        kernel.alters_inputs = not torch.equal(checked[len(self.flat.names)], self._examples(size, 1)[0])
+        if self.batches(kernel):
+            shared = range(len(self.flat.names), len(self.flat.names) + (purpose == "outputs"))
+            kernel.many = rewrites.for_many_nodes(recording, shared)
+            if not self._batches_alike(kernel, self.example(purpose, size, 1), shared, expected[0]):
+                kernel.many = None
+        return kernel
+
+    def _noise(self, kernel: Kernel) -> list[Tensor]:
+        return [example_noise(noise, site, self._device) for site, noise in enumerate(kernel.noise)]
+
+    def try_out(self, kernel: Kernel, arguments: list[Tensor]) -> list[Tensor]:
+        """The kernel's result, followed by its arguments as it left them."""
+        assert kernel.one is not None
+        return [*kernel.one(*arguments, *self._noise(kernel)), *arguments]
+
+    def _batches_alike(
+        self, kernel: Kernel, arguments: list[Tensor], shared: range, expected: Tensor
+    ) -> bool:
+        assert kernel.many is not None
+        arguments += self._noise(kernel)
+        pair = [
+            each if position in shared else torch.stack([each, each])
+            for position, each in enumerate(arguments)
+        ]
+        try:
+            return agree([kernel.many(*pair)[0][1]], [expected])
+        except RuntimeError:
+            return False
+
+    def _attributes(self) -> list[Any]:
+        """What a replay would fail to change."""
+        return [
+            (name, value if isinstance(value, int | float | str) else id(value))
+            for layer in self.flat.module.modules()
+            for name, value in vars(layer).items()
+            if name != "training" and isinstance(value, int | float | str | Tensor)
+        ]
+
+
+def _gradients(losses: Tensor, parameters: list[Tensor], weights: Tensor) -> Sequence[Tensor]:
+    return torch.autograd.grad((losses * weights).sum(), parameters, materialize_grads=True)

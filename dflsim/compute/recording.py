@@ -1,0 +1,198 @@
+"""Records the ATen calls of a function, backward pass included, as an fx graph.
+
+make_fx does the same, but spends a second on imports at its first call and much longer on each shape.
+"""
+
+import operator
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, fx
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+aten = torch.ops.aten
+
+UNIFORM_LIKE = (aten.rand.default, aten.rand_like.default)
+NORMAL_LIKE = (aten.randn.default, aten.randn_like.default)
+VALUE_DEPENDENT = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+
+
+class UntraceableError(Exception):
+    """What the function does depends on more than its inputs' shapes."""
+
+
+@dataclass(frozen=True)
+class Noise:
+    """A random draw of the function's, which has become an input."""
+
+    law: Literal["bernoulli", "uniform", "normal"]
+    shape: tuple[int, ...]
+    probability: float = 0.0
+
+    def draw(self, rng: np.random.Generator) -> NDArray[np.float32]:
+        if self.law == "normal":
+            return rng.standard_normal(self.shape, np.float32)
+        uniform = rng.random(self.shape, np.float32)
+        return np.less(uniform, self.probability, out=uniform) if self.law == "bernoulli" else uniform
+
+
+@dataclass
+class Recording:
+    graph: fx.Graph
+    """Takes the function's inputs, then its noise. A node's `meta["example"]` is its value's shape."""
+    constants: dict[str, Tensor]
+    noise: list[Noise]
+    outputs: Sequence[Tensor]
+    bytes: int
+    """Of all the tensors that one call makes."""
+
+
+def record(function: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor]) -> Recording:
+    """Calls the function once. Its noise is drawn as `example_noise` draws it."""
+    recorder, before = _Recorder(inputs), _generator_states(inputs[0].device)
+    with _NoValues(), recorder:
+        outputs = function(*inputs)
+    if _generator_states(inputs[0].device) != before:
+        raise UntraceableError("it draws random numbers in a way that cannot be made an input")
+    recorder.graph.output(tuple(recorder.node_of(output) for output in outputs))
+    recorder.graph.eliminate_dead_code(_has_effect)
+    return Recording(recorder.graph, recorder.constants, recorder.noise, outputs, recorder.bytes())
+
+
+def example_noise(noise: Noise, site: int, device: torch.device) -> Tensor:
+    return torch.from_numpy(noise.draw(np.random.default_rng(site))).to(device)
+
+
+def _has_effect(node: fx.Node) -> bool:
+    # Batch norms update their statistics without their schemas saying so.
+    mutates = getattr(getattr(node.target, "_schema", None), "is_mutable", False) or "batch_norm" in node.name
+    return node.op in ("placeholder", "output") or mutates
+
+
+def _generator_states(device: torch.device) -> Any:
+    _, key, *position = np.random.get_state()  # noqa: NPY002
+    on_device = torch.cuda.get_rng_state(device).tolist() if device.type == "cuda" else None
+    return random.getstate(), bytes(key), position, torch.get_rng_state().numpy().tobytes(), on_device
+
+
+class _NoValues(TorchFunctionMode):
+    """These read a tensor's values without any ATen call that the recorder would see."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (Tensor.tolist, Tensor.numpy, Tensor.__array__, Tensor.__dlpack__):
+            raise UntraceableError("it reads a tensor's values in Python")
+        return func(*args, **(kwargs or {}))
+
+
+def _memory(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()
+
+
+def _view(tensor: Tensor) -> Any:
+    return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
+
+
+class _Recorder(TorchDispatchMode):
+    """Tensors are known by the memory that they view. All are kept alive, so no address is used twice."""
+
+    def __init__(self, inputs: Sequence[Tensor]) -> None:
+        super().__init__()
+        self.graph = fx.Graph()
+        self.constants: dict[str, Tensor] = {}
+        self.noise: list[Noise] = []
+        self._nodes: dict[Any, fx.Node] = {}
+        self._alive: dict[int, Tensor] = {}
+        self._constant_memory: set[int] = set()
+        self._device = inputs[0].device
+        for position, tensor in enumerate(inputs):
+            self._last_input = self._know(tensor, self.graph.placeholder(f"input_{position}"))
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        # Otherwise the first call imports the compiler, which takes a second.
+        return False
+
+    def bytes(self) -> int:
+        return sum(tensor.untyped_storage().nbytes() for tensor in self._alive.values())
+
+    def _know(self, tensor: Tensor, node: fx.Node) -> fx.Node:
+        self._nodes[_view(tensor)], self._alive[_memory(tensor)] = node, tensor
+        node.meta["example"] = tensor.shape, tensor.dtype
+        return node
+
+    def node_of(self, value: Any) -> Any:
+        if not isinstance(value, Tensor):
+            return value
+        if _view(value) not in self._nodes:
+            if value.numel() and _memory(value) in self._alive.keys() - self._constant_memory:
+                raise UntraceableError("it makes a view that the recorder cannot see")
+            name = f"constant_{len(self.constants)}"
+            self.constants[name] = value.detach()
+            self._constant_memory.add(_memory(value))
+            self._know(value, self.graph.get_attr(name))
+        return self._nodes[_view(value)]
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func in (aten.detach.default, aten.alias.default):
+            return func(*args)
+        if func is aten.lift_fresh.default:
+            return self._call(aten.clone.default, *args)
+        if VALUE_DEPENDENT.intersection(func.tags) and not _indexes_by_position(func, args):
+            raise UntraceableError(f"{func} depends on a tensor's values")
+        if torch.Tag.nondeterministic_seeded in func.tags:
+            if kwargs.get("generator") is not None:
+                raise UntraceableError("it draws from a generator of its own")
+            if (drawn := self._with_noise(func, args, kwargs)) is not None:
+                return drawn
+        return self._call(func, *args, **kwargs)
+
+    def _call(self, func: Any, *args: Any, **kwargs: Any) -> Any:
+        node = self.graph.call_function(func, *fx.node.map_aggregate((args, kwargs), self.node_of))
+        changed = kwargs.get("out", args[0]) if func._schema.is_mutable else None
+        if isinstance(changed, Tensor) and changed.numel() and _memory(changed) in self._constant_memory:
+            raise UntraceableError("it changes a tensor that is neither a parameter nor a stored buffer")
+        result = func(*args, **kwargs)
+        if isinstance(result, Tensor):
+            self._know(result, node)
+        elif isinstance(result, tuple | list):
+            for position, each in enumerate(result):
+                if isinstance(each, Tensor):
+                    self._know(each, self.graph.call_function(operator.getitem, (node, position)))
+        return result
+
+    def _draw(self, law: Any, shape: Sequence[int], probability: float = 0.0) -> Tensor:
+        noise = Noise(law, tuple(shape), probability)
+        value = example_noise(noise, len(self.noise), self._device)
+        with self.graph.inserting_after(self._last_input):
+            self._last_input = self._know(value, self.graph.placeholder(f"noise_{len(self.noise)}"))
+        self.noise.append(noise)
+        return value
+
+    def _with_noise(self, func: Any, args: Any, kwargs: Any) -> Any:
+        """The call, rewritten to take its randomness as an input. None for one that is not known."""
+        call, first, rest = self._call, args[0], args[1:]
+        if func is aten.bernoulli_.float:
+            return call(aten.copy_.default, first, self._draw("bernoulli", first.shape, *(rest or [0.5])))
+        if func is aten.native_dropout.default and rest[1] is not False:
+            kept = self._draw("bernoulli", first.shape, 1 - rest[0])
+            scale = 1 / (1 - rest[0]) if rest[0] < 1 else 0.0
+            dropped = call(aten.mul.Tensor, call(aten.mul.Tensor, first, kept), scale)
+            return dropped, call(aten.gt.Scalar, kept, 0)
+        if func in UNIFORM_LIKE + NORMAL_LIKE and kwargs.get("dtype") in (None, torch.float32):
+            shape = first.shape if isinstance(first, Tensor) else first
+            return call(
+                aten.clone.default, self._draw("uniform" if func in UNIFORM_LIKE else "normal", shape)
+            )
+        return None
+
+
+def _indexes_by_position(func: Any, args: Any) -> bool:
+    """Indexing is tagged as value-dependent, but its shape depends on values only under a boolean mask."""
+    return func is aten.index.Tensor and all(each is None or each.dtype == torch.int64 for each in args[1])

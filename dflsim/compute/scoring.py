@@ -1,0 +1,107 @@
+"""Scores models on held-out rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from dflsim.compute.kernels import Kernels, row_losses
+from dflsim.compute.recording import example_noise
+from dflsim.compute.store import Store
+from dflsim.learning.data import as_inputs
+from dflsim.operations import Version
+
+BATCH_ROWS = 500
+BLOCK_BYTES = 2**21
+"""Models are compared in blocks of about this size, which stay in cache."""
+
+
+@dataclass(frozen=True)
+class Scores:
+    loss: NDArray[np.float64]
+    """Mean over rows, for each model."""
+    correct: NDArray[np.float64]
+    """Rows that each model gets right, by class."""
+    rows: NDArray[np.int64]
+    """Rows of each class. There are no classes in a regression."""
+
+    @property
+    def accuracy(self) -> NDArray[np.float64]:
+        return self.correct.sum(1) / self.rows.sum() if len(self.rows) else np.full(len(self.loss), np.nan)
+
+
+class HeldOut:
+    """Rows to score on, in batches of one size so that one kernel serves them all."""
+
+    def __init__(self, inputs: Tensor, targets: Tensor, classes: int, kernels: Kernels, store: Store) -> None:
+        self._kernels, self._store = kernels, store
+        self._classes = 0 if targets.dim() > 1 else classes
+        self.rows = (
+            np.bincount(targets.numpy(), minlength=classes) if self._classes else np.zeros(0, np.int64)
+        )
+        self.count = len(targets)
+        size = -(-self.count // -(-self.count // BATCH_ROWS))
+        inputs, targets = as_inputs(inputs.to(store.device)), targets.to(store.device)
+        self.batches = list(zip(inputs.split(size), targets.split(size), strict=True))
+        self.kernel = kernels.get("outputs", size)
+
+    def totals(self, vectors: Tensor, counters: Tensor, batches: slice) -> Tensor:
+        """For each model, the sum of its losses and then its number of right rows in each class."""
+        totals = vectors.new_zeros(len(vectors), 1 + self._classes, dtype=torch.float64)
+        one = len(vectors) == 1
+        tensors = self._kernels.flat.views(*((vectors[0], counters[0]) if one else (vectors, counters)))
+        for inputs, targets in self.batches[batches]:
+            outputs = self._outputs(tensors, inputs, len(vectors))
+            if self._classes:
+                # With classes ahead of rows, both reductions run along whole rows, many times faster.
+                outputs = outputs.transpose(1, 2).contiguous()
+                totals[:, 1:].index_add_(1, targets, (outputs.max(1).indices == targets).double())
+            totals[:, 0] += row_losses(outputs, targets.expand(len(vectors), *targets.shape)).sum(1)
+        return totals
+
+    def _outputs(self, tensors: list[Tensor], inputs: Tensor, models: int) -> Tensor:
+        kernel = self._kernels.get("outputs", len(inputs))
+        inputs = inputs.clone() if kernel.alters_inputs else inputs
+        if models > 1 and kernel.many is not None and not kernel.noise:
+            return kernel.many(*tensors, inputs)[0]
+        if models > 1:
+            return torch.cat(
+                [self._outputs([each[row] for each in tensors], inputs, 1) for row in range(models)]
+            )
+        if kernel.one is None:
+            return self._kernels.eager("outputs", 0, *tensors, inputs)[0][None]
+        noise = [example_noise(law, site, inputs.device) for site, law in enumerate(kernel.noise)]
+        return kernel.one(*tensors, inputs, *noise)[0][None]
+
+    def mismatch(self, model: Tensor, residual: Tensor, counters: Tensor) -> float:
+        """|grad(w) - grad(w - e)|^2 on the first batch, in evaluation mode."""
+        inputs, targets = self.batches[0]
+        weights, shifted = model.new_full((len(inputs),), 1 / len(inputs)), model.clone()
+        shifted[: len(residual)] -= residual
+        first, second = (
+            self._kernels.eager(
+                "gradient", 0, *self._kernels.flat.views(vector, counters), inputs.clone(), targets, weights
+            )[0]
+            for vector in (model.clone(), shifted)
+        )
+        return float((first - second).double().square().sum())
+
+
+def consensus_distance(store: Store, models: Sequence[Version]) -> float:
+    """The mean over nodes of |w_i - mean w|^2, over parameters. Not finite if any value of a model is not."""
+    layout = store.layout
+    reference, size = store.vector(models[0]), max(1, BLOCK_BYTES // (8 * layout.length))
+    total, squares = (
+        torch.zeros_like(reference, dtype=torch.float64),
+        torch.zeros_like(reference, dtype=torch.float64),
+    )
+    for first in range(0, len(models), size):
+        # Differences from one of the models keep the precision when all are close.
+        differences = store.gather(models[first : first + size]).double().sub_(reference)
+        total += differences.sum(0)
+        squares += differences.square_().sum(0)
+    variances = squares / len(models) - (total / len(models)).square()
+    return float(variances[: layout.parameters].clamp(min=0).sum() + 0 * variances.sum())

@@ -1,0 +1,94 @@
+"""Where versions' values live."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from dflsim.framing import Layout
+from dflsim.operations import Owner, Tensors, Version
+
+
+class Store:
+    """Flat models are rows of one matrix, padded to whole chunks; packets and states are named tensors.
+
+    Worker threads share it. Each change is one operation on a dict or a list, which is atomic.
+    """
+
+    def __init__(self, layout: Layout, device: torch.device) -> None:
+        self.layout, self.device = layout, device
+        self.matrix = torch.empty(0, layout.dense.chunks * layout.chunk_length, device=device)
+        self.rows: dict[int, int] = {}
+        self.packets: dict[int, Tensors] = {}
+        self.states: dict[Owner, Tensors] = defaultdict(dict)
+        self._free: list[int] = []
+        """A stack, so that the few rows in use stay in cache and the others are never paged in."""
+
+    def reserve(self, rows: int) -> None:
+        """Makes room for this many more rows. No task may be running."""
+        if (missing := rows - len(self._free)) <= 0:
+            return
+        old, size = self.matrix, len(self.matrix) + missing
+        self.matrix = torch.empty(size + size // 4, old.shape[1], device=self.device)
+        for row in self.rows.values():
+            self.matrix[row] = old[row]
+        self._free[:0] = range(len(self.matrix) - 1, len(old) - 1, -1)
+
+    def release(self, version: int) -> None:
+        if (row := self.rows.pop(version, None)) is not None:
+            self._free.append(row)
+        else:
+            self.packets.pop(version, None)
+
+    def allocate(self, version: int) -> int:
+        self.rows[version] = row = self._free.pop()
+        return row
+
+    def on_device(self, array: NDArray[np.generic]) -> Tensor:
+        return torch.from_numpy(array).to(self.device, non_blocking=True)
+
+    def get(self, version: Version) -> Tensor | Tensors:
+        return self.packets[version.id] if version.id in self.packets else self.vector(version)
+
+    def vector(self, version: Version) -> Tensor:
+        """A view, not to be written to."""
+        return self.matrix[self.rows[version.id], : self.layout.length]
+
+    def put(self, version: Version, value: Tensor | Tensors) -> None:
+        if isinstance(value, Tensor):
+            self.matrix[self.allocate(version.id), : self.layout.length] = value
+        else:
+            self.packets[version.id] = value
+
+    def gather(self, versions: Sequence[Version]) -> Tensor:
+        """A copy, with a row for each."""
+        rows = self.on_device(np.array([self.rows[version.id] for version in versions]))
+        return self.matrix[:, : self.layout.length].index_select(0, rows)
+
+    def scatter(self, versions: Sequence[Version], values: Tensor) -> None:
+        """Writes a row of `values`, padded or not, to each."""
+        rows = self.on_device(np.array([self.allocate(version.id) for version in versions]))
+        self.matrix[:, : values.shape[1]].index_copy_(0, rows, values)
+
+    def contents(self) -> Tensors:
+        """Every value, by a name that `restore` understands."""
+        tensors = {
+            f"row/{version}/": self.matrix[row, : self.layout.length] for version, row in self.rows.items()
+        }
+        for section, groups in (("packet", self.packets), ("state", self.states)):
+            for key, group in groups.items():
+                tensors |= {f"{section}/{key}/{name}": tensor for name, tensor in group.items()}
+        return tensors
+
+    def restore(self, name: str, tensor: Tensor) -> None:
+        section, key, field = name.split("/", 2)
+        if section == "row":
+            self.reserve(1)
+            self.matrix[self.allocate(int(key)), : self.layout.length] = tensor
+        elif section == "packet":
+            self.packets.setdefault(int(key), {})[field] = tensor.to(self.device, copy=True)
+        else:
+            self.states[int(key) if key.isdigit() else key][field] = tensor.to(self.device, copy=True)

@@ -1,0 +1,70 @@
+"""Asynchronous gossip: every node steps at its own pace."""
+
+from collections.abc import Sequence
+
+from dflsim.aggregators.protocol import Agent, Setup
+from dflsim.engine.links import Link
+from dflsim.engine.simulation import Plan, Simulation
+from dflsim.engine.timeline import AGGREGATION, EVALUATION, STEP, Process
+from dflsim.network.network import Network
+from dflsim.operations import Version
+
+
+class Gossip(Simulation):
+    def __init__(
+        self, network: Network, setup: Setup, plan: Plan, agents: Sequence[Agent], together: bool
+    ) -> None:
+        super().__init__(network, setup, plan, agents)
+        self.agents, self.link_weights, self._together = agents, agents[0].link_weights, together
+        self._step_times = [network.step_times(node) for node in range(len(agents))]
+        for node in range(len(agents)):
+            self.timeline.process(self._steps(node))
+        self.timeline.process(self._evaluations())
+
+    def models(self) -> list[Version]:
+        return [agent.model for agent in self.agents]
+
+    def rates(self) -> dict[int, float]:
+        return {link: rate for agent in self.agents for link, rate in agent.inbox.rates.items()}
+
+    def _steps(self, index: int) -> Process:
+        """A node's life until it next goes down, which loses the training under way."""
+        timeline, agent, host = self.timeline, self.agents[index], self.hosts[index]
+        outages, now = host.outages, timeline.now
+        for step_time in self._step_times[index]:
+            yield timeline.after(step_time, STEP + index)
+            if host.outages != outages:
+                return
+            now += step_time
+            self._begin_step(agent.node, now, now)
+            payload = agent.publish()
+            for link in host.out_links:
+                link.send(payload, now)
+            # This frame lasts until the next step, and would keep the sent model alive.
+            del payload
+            if self._together:
+                yield timeline.after(0, AGGREGATION + index)
+            agent.aggregate()
+
+    def _evaluations(self) -> Process:
+        plan = self.plan
+        for first in range(0, plan.horizon + plan.evaluate_every, plan.evaluate_every):
+            position = min(first, plan.horizon)
+            yield self.timeline.after(position - self.timeline.now, EVALUATION)
+            self._pause_to_evaluate(position)
+
+    def _switch_node(self, node: int, up: bool) -> None:
+        super()._switch_node(node, up)
+        if up:
+            self.timeline.process(self._steps(node))
+        else:
+            for link in self.hosts[node].out_links:
+                self._forget(link)
+
+    def _switch_link(self, link: Link, up: bool) -> None:
+        super()._switch_link(link, up)
+        if not up:
+            self._forget(link)
+
+    def _forget(self, link: Link) -> None:
+        self.agents[self.network.graph.targets[link.index]].forget(link.index)

@@ -1,0 +1,145 @@
+"""Hosts, and the links that carry their messages."""
+
+import math
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from dflsim.engine.timeline import DELIVERY, Log, Timeline
+from dflsim.framing import Framing, pack, unpack
+from dflsim.messages import SECOND, Message, Payload, nanoseconds
+from dflsim.network.network import Losses, Network
+from dflsim.streams import stream
+
+
+class Receiver(Protocol):
+    def receive(self, message: Message) -> None: ...
+    def missed(self, link: int, payload: Payload) -> None: ...
+
+
+@dataclass(slots=True, eq=False)
+class Host:
+    """A node, as the network sees it."""
+
+    offset: int
+    drift: float
+    up: bool = True
+    outages: int = 0
+    out_links: list["Link"] = field(default_factory=list)
+
+    def clock(self, now: int) -> int:
+        return self.offset + now + round(self.drift * now) if self.drift else self.offset + now
+
+
+class Link:
+    """Transmits one message at a time. `capacity` messages may wait, or with None the newest only."""
+
+    def __init__(
+        self,
+        timeline: Timeline,
+        log: Log,
+        network: Network,
+        index: int,
+        losses: Losses,
+        source: Host,
+        target: Host,
+        receiver: Receiver,
+        capacity: int | None,
+    ) -> None:
+        self._timeline, self._log, self._losses, self._capacity = timeline, log, losses, capacity
+        self.index, self.source, self.target, self.receiver = index, source, target, receiver
+        self._latency, self._bandwidth = (
+            nanoseconds(network.latency.item(index)),
+            network.bandwidth.item(index),
+        )
+        self._tries = network.link_settings.tries
+        self._jitter: Callable[[], int] | None = None
+        if most := network.jitter.item(index):
+            ends = network.graph.sources.item(index), network.graph.targets.item(index)
+            rng = stream(network.seed, "jitter", *ends)
+            self._jitter = lambda: nanoseconds(most * rng.random())
+        self._instant = not (self._latency or self._jitter) and self._bandwidth == math.inf
+        self.up, self._busy = True, False
+        self.messages = self.bytes_sent = self.dropped = 0
+        self._waiting: deque[tuple[Payload, int]] | None = None if self._instant else deque()
+        self._under_way: dict[int, Payload] = {}
+
+    def in_flight(self) -> list[Payload]:
+        return [*self._under_way.values(), *(payload for payload, _ in self._waiting or ())]
+
+    def send(self, payload: Payload, now: int) -> None:
+        if self._waiting is None:
+            # Deliveries come first at equal times, so this one needs no event.
+            self._arrive(payload, self.messages + 1, self._transmit(payload.framing, now)[0], now, now, now)
+        elif not self._busy:
+            self._busy = self._bandwidth < math.inf
+            self._start(payload, now)
+        elif self._capacity is None or len(self._waiting) < self._capacity:
+            if self._capacity is None and self._waiting:
+                self._drop(self._waiting.pop()[0])
+            self._waiting.append((payload, now))
+        else:
+            self._drop(payload)
+
+    def _drop(self, payload: Payload) -> None:
+        self.dropped += 1
+        self.receiver.missed(self.index, payload)
+
+    def _transmit(self, framing: Framing, now: int) -> tuple[int, int]:
+        """The mask of the chunks that get through, and the nanoseconds that all tries take."""
+        self.messages += 1
+        self.bytes_sent += framing.size
+        bits = self._losses.take(framing.chunks, now)
+        duration = 0 if self._instant else self._airtime(framing.size)
+        if self._tries > 1 and bits != framing.complete:
+            arrived = unpack([bits], framing.chunks)[0]
+            for _ in range(1, self._tries):
+                if not len(missing := np.flatnonzero(~arrived)):
+                    break
+                size = int(framing.sizes[missing].sum())
+                self.bytes_sent += size
+                duration += 2 * self._latency
+                arrived[missing] = unpack([self._losses.take(len(missing), now + duration)], len(missing))[0]
+                duration += self._airtime(size)
+            bits = pack(arrived)
+        return bits, duration
+
+    def _airtime(self, size: int) -> int:
+        return round(size * 8 * SECOND / self._bandwidth)
+
+    def _start(self, payload: Payload, sent: int) -> None:
+        now = self._timeline.now
+        bits, duration = self._transmit(payload.framing, now)
+        sequence, connected = self.messages, self.up
+        self._under_way[sequence] = payload
+
+        def arrive(_: Any) -> None:
+            del self._under_way[sequence]
+            self._arrive(
+                payload, sequence, bits if connected else 0, sent, now + duration, self._timeline.now
+            )
+
+        delay = duration + self._latency + (self._jitter() if self._jitter else 0)
+        self._timeline.after(delay, DELIVERY).callbacks.append(arrive)
+        if self._busy:
+            self._timeline.after(duration, DELIVERY).callbacks.append(self._start_next)
+
+    def _start_next(self, _: Any) -> None:
+        while self._waiting and not self.source.up:
+            self._drop(self._waiting.popleft()[0])
+        self._busy = bool(self._waiting)
+        if self._waiting:
+            self._start(*self._waiting.popleft())
+
+    def _arrive(self, payload: Payload, sequence: int, bits: int, sent: int, left: int, now: int) -> None:
+        if not (self.up and self.source.up and self.target.up):
+            bits = 0
+        self._log.transfers.append((self.index, sent, now, bits, payload))
+        if bits:
+            held = self.source.clock(left) - payload.stamp if left > sent else 0
+            self.receiver.receive(Message(payload, self.index, sequence, bits, self.target.clock(now) - held))
+        else:
+            self.receiver.missed(self.index, payload)

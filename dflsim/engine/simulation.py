@@ -1,0 +1,105 @@
+"""What gossip and server rounds have in common: hosts, links, outages and windows."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from dflsim.aggregators.protocol import Agent, LinkWeights, Setup
+from dflsim.engine.links import Host, Link, Receiver
+from dflsim.engine.timeline import OUTAGE, Log, Process, Timeline
+from dflsim.messages import Payload, nanoseconds
+from dflsim.network.churn import Outages
+from dflsim.network.network import Network
+from dflsim.node import Node
+from dflsim.operations import Version
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Positions count nanoseconds in gossip, and rounds with a server."""
+
+    horizon: int
+    evaluate_every: int
+    learning_rate: Callable[[int], float]
+    queue: int | None
+    """Messages that may wait at a busy link; None keeps the newest only."""
+    window_steps: int
+
+
+class Simulation:
+    link_weights: LinkWeights
+    agents: Sequence[Agent] = ()
+
+    def __init__(self, network: Network, setup: Setup, plan: Plan, receivers: Sequence[Receiver]) -> None:
+        self.network, self.nodes, self.plan = network, setup.nodes, plan
+        self.timeline, self._log = Timeline(), Log()
+        self.position = 0
+        """Of the latest step or evaluation."""
+        self._evaluate = self._finished = False
+
+        clocks = zip(network.clock_offset.tolist(), network.clock_drift.tolist(), strict=True)
+        self.hosts = [Host(nanoseconds(offset), drift) for offset, drift in clocks]
+        self.hosts += [Host(0, 0.0) for _ in network.graph.names[network.workers :]]
+        self.links = []
+        ends = zip(
+            network.graph.sources.tolist(), network.graph.targets.tolist(), network.losses(), strict=True
+        )
+        for index, (source, target, losses) in enumerate(ends):
+            hosts = self.hosts[source], self.hosts[target]
+            link = Link(
+                self.timeline, self._log, network, index, losses, *hosts, receivers[target], plan.queue
+            )
+            self.links.append(link)
+            link.source.out_links.append(link)
+
+        for node, outages in network.node_outages.items():
+            self.timeline.process(self._outages(outages, partial(self._switch_node, node)))
+        for index, outages in network.link_outages().items():
+            self.timeline.process(self._outages(outages, partial(self._switch_link, self.links[index])))
+
+    def windows(self) -> Iterator[tuple[Log, bool]]:
+        """Runs to the end, pausing where the scenario alone decides. Yields the log, and whether to evaluate."""
+        log, step, limit = self._log, self.timeline.step, self.plan.window_steps
+        while not self._finished:
+            self._evaluate = False
+            while not self._evaluate and len(log.steps) < limit:
+                step()
+            yield log, self._evaluate
+            log.clear()
+
+    def models(self) -> list[Version]:
+        """Each worker's model, as of its last aggregation."""
+        raise NotImplementedError
+
+    def rates(self) -> dict[int, float]:
+        """The receivers' q_hat, by link."""
+        raise NotImplementedError
+
+    def in_flight(self) -> list[Payload]:
+        return [payload for link in self.links for payload in link.in_flight()]
+
+    def _begin_step(self, node: Node, now: int, position: int) -> None:
+        self._log.steps.append((now, node.index))
+        self.position = position
+        node.step += 1
+        node.clock = self.hosts[node.index].clock(now)
+        node.lr, node.progress = self.plan.learning_rate(position), position / self.plan.horizon
+
+    def _pause_to_evaluate(self, position: int) -> None:
+        self.position, self._evaluate, self._finished = position, True, position == self.plan.horizon
+
+    def _outages(self, outages: Outages, switch: Callable[[bool], None]) -> Process:
+        for outage in outages:
+            for seconds, up in zip(outage, (False, True), strict=True):
+                if seconds == math.inf:
+                    return
+                yield self.timeline.after(max(0, nanoseconds(seconds) - self.timeline.now), OUTAGE)
+                switch(up)
+
+    def _switch_node(self, node: int, up: bool) -> None:
+        self.hosts[node].up = up
+        self.hosts[node].outages += not up
+
+    def _switch_link(self, link: Link, up: bool) -> None:
+        link.up = up

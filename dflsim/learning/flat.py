@@ -1,0 +1,97 @@
+"""A module seen as one flat vector."""
+
+import math
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from dflsim.errors import InputError
+from dflsim.framing import Layout
+from dflsim.learning.data import DataShape
+from dflsim.learning.models import Model
+from dflsim.streams import integer_seed
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seeds every global generator that a user's model might draw from, and restores them afterwards."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+        random.seed(seed)
+        np.random.seed(seed)  # noqa: NPY002
+        try:
+            yield
+        finally:
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)  # noqa: NPY002
+
+
+def build_module(model: Model, shape: DataShape, seed: int, key: int = 0) -> nn.Module:
+    """The initial model of node `key`, or with key 0 the shared one."""
+    with seeded(integer_seed(seed, "model", key), torch.device("cpu")):
+        return model.build(shape).float()
+
+
+def measure_layout(model: Model, shape: DataShape, chunk_bytes: int) -> Layout:
+    """The model's sizes, found without allocating it where that is possible."""
+    try:
+        with torch.device("meta"):
+            return FlatModule(build_module(model, shape, 0)).layout(chunk_bytes)
+    except (RuntimeError, TypeError):
+        # Its constructor needs real values.
+        return FlatModule(build_module(model, shape, 0)).layout(chunk_bytes)
+
+
+class FlatModule:
+    """Trained parameters and stored float buffers travel, in that order.
+
+    Integer buffers, such as BatchNorm's counters, stay with each node. Frozen parameters and all other
+    buffers are constants that every node shares.
+    """
+
+    def __init__(self, module: nn.Module) -> None:
+        if any(map(nn.parameter.is_lazy, module.parameters())):
+            raise InputError("model: lazy layers have no size until they are called; give their input sizes")
+        self.module = module
+        stored = module.state_dict().keys()
+        buffers = {name: buffer for name, buffer in module.named_buffers() if name in stored}
+        self.parameters = {name: each for name, each in module.named_parameters() if each.requires_grad}
+        self.statistics = {name: each for name, each in buffers.items() if each.is_floating_point()}
+        self.counters = {name: each for name, each in buffers.items() if each.dtype == torch.int64}
+        self.travelling: dict[str, Tensor] = {**self.parameters, **self.statistics}
+        self.names = [*self.travelling, *self.counters]
+        if not sum(each.numel() for each in self.parameters.values()):
+            raise InputError("model: it has no parameters to train")
+
+    def layout(self, chunk_bytes: int) -> Layout:
+        sizes = (sum(each.numel() for each in group.values()) for group in (self.parameters, self.statistics))
+        return Layout(next(sizes), next(sizes), chunk_bytes)
+
+    def vector(self) -> Tensor:
+        return torch.cat([each.detach().reshape(-1) for each in self.travelling.values()])
+
+    def counter_vector(self) -> Tensor:
+        return torch.cat([each.reshape(-1) for each in self.counters.values()] or [torch.empty(0).long()])
+
+    def views(self, vectors: Tensor, counters: Tensor) -> list[Tensor]:
+        """A view for each of `names`. Leading dimensions, for several nodes, are kept."""
+        return _split(vectors, list(self.travelling.values())) + _split(
+            counters, list(self.counters.values())
+        )
+
+    def call(self, tensors: Sequence[Tensor], inputs: Tensor) -> Tensor:
+        return torch.func.functional_call(self.module, dict(zip(self.names, tensors, strict=True)), (inputs,))
+
+
+def _split(vectors: Tensor, like: Sequence[Tensor]) -> list[Tensor]:
+    if not like:
+        return []
+    pieces = vectors.split_with_sizes([math.prod(each.shape) for each in like], -1)
+    return [piece.view(vectors.shape[:-1] + each.shape) for piece, each in zip(pieces, like, strict=True)]

@@ -1,0 +1,87 @@
+"""When nodes and links are down."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from dflsim.components import Component, InputFile, Settings
+from dflsim.errors import InputError, suggestion
+from dflsim.network.files import read_churn_trace
+from dflsim.quantities import MAX_SECONDS
+from dflsim.streams import stream
+
+Outages = Iterator[tuple[float, float]]
+"""From and until, in seconds, in order and without overlap."""
+
+
+class UpAndDown(Settings):
+    """Exponential spells of being up and down. The start is a draw from the steady state."""
+
+    up: float = Field(50.0, ge=1e-6, le=MAX_SECONDS)
+    """Mean seconds up."""
+    down: float = Field(10.0, ge=1e-6, le=MAX_SECONDS)
+    """Mean seconds down."""
+
+    def draw(self, rng: np.random.Generator) -> Outages:
+        begin = rng.exponential(self.up) if rng.random() < self.up / (self.up + self.down) else 0.0
+        while True:
+            end = begin + rng.exponential(self.down)
+            yield begin, end
+            begin = end + rng.exponential(self.up)
+
+
+class Churn(Component, family="churn"):
+    """Nodes leave and return. One that is down neither trains nor receives, and keeps its model."""
+
+    default_kind = "random"
+
+    def outages(self, names: list[str], seed: int) -> dict[int, Outages]:
+        """The outages of each node that has any."""
+        raise NotImplementedError
+
+    @classmethod
+    def from_shorthand(cls, value: Any) -> Any:
+        if isinstance(value, dict) and "path" in value:
+            return {"kind": "trace", **value}
+        return super().from_shorthand(value)
+
+
+class NoChurn(Churn, kind="none"):
+    """Nodes are always up."""
+
+    def outages(self, names: list[str], seed: int) -> dict[int, Outages]:
+        return {}
+
+
+class RandomChurn(Churn, UpAndDown, kind="random"):
+    """Each node has its own exponential spells of being up and down."""
+
+    def outages(self, names: list[str], seed: int) -> dict[int, Outages]:
+        return {node: self.draw(stream(seed, "churn", node)) for node in range(len(names))}
+
+
+class TraceChurn(Churn, kind="trace"):
+    """Outages come from a file."""
+
+    path: InputFile
+    """A CSV of node, down and up, in seconds. An empty `up` never returns."""
+
+    def outages(self, names: list[str], seed: int) -> dict[int, Outages]:
+        nodes, trace = {name: node for node, name in enumerate(names)}, read_churn_trace(self.path)
+        for name in trace:
+            if name not in nodes:
+                raise InputError(f"{self.path}: no node is called '{name}'; {suggestion(name, names[:20])}")
+        return {nodes[name]: _joined(spells) for name, spells in trace.items()}
+
+
+def _joined(spells: list[tuple[float, float]]) -> Outages:
+    begin, end = min(spells, default=(math.inf, math.inf))
+    for next_begin, next_end in sorted(spells):
+        if next_begin > end:
+            yield begin, end
+            begin = next_begin
+        end = max(end, next_end)
+    yield begin, end

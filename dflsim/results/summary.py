@@ -1,0 +1,59 @@
+"""The figures that sum a run up."""
+
+import platform
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import simpy
+import torch
+from numpy.typing import NDArray
+
+from dflsim.scenario.schema import Scenario
+from dflsim.version import VERSION
+
+FINAL_FIGURES = ("accuracy", "accuracy_std", "loss", "consensus_distance")
+OPTIONAL_FIGURES = ("val_accuracy", "val_loss", "residual_norm", "gradient_mismatch")
+
+VERSIONS = {
+    "dflsim": VERSION,
+    "python": platform.python_version(),
+    **{library.__name__: str(library.__version__) for library in (torch, np, simpy)},
+}
+
+
+def learning_summary(scenario: Scenario, metrics: pd.DataFrame) -> dict[str, Any]:
+    last = metrics.iloc[-1]
+    figures = {name: float(last[name]) for name in FINAL_FIGURES + OPTIONAL_FIGURES if name in last}
+    figures["auc"] = float(np.trapezoid(metrics["accuracy"], metrics["time"]) / (last["time"] or np.nan))
+    if scenario.eval.target is not None:
+        reached = metrics[metrics["accuracy"] >= scenario.eval.target]
+        for name, column in (("time", "time"), ("rounds", "round"), ("bytes", "bytes_sent")):
+            if column in metrics:
+                figures[f"{name}_to_target"] = reached[column].iloc[0].item() if len(reached) else np.nan
+    return figures
+
+
+def influence_summary(
+    scenario: Scenario, weights: NDArray[np.float64] | None, nodes: pd.DataFrame, updates: int
+) -> tuple[NDArray[np.float64], dict[str, float]]:
+    """Each node's influence, and the figures that follow, from the summed weights of its updates."""
+    if weights is None or not weights.sum():
+        return np.full(len(nodes), np.nan), {"bias": np.nan, "update_gain": np.nan}
+    influence = weights / weights.sum()
+    fair = nodes["honest"] * (nodes["samples"] if scenario.record.bias_against == "data" else 1.0)
+    bias = np.abs(influence - (fair / fair.sum()).to_numpy()).sum() / 2
+    return influence, {"bias": float(bias), "update_gain": float(weights.sum() / updates * len(nodes))}
+
+
+def class_table(names: Sequence[str], by_node: Mapping[str, Any]) -> pd.DataFrame:
+    accuracy = np.array(by_node.get("classes", [[]] * len(names)), float)
+    count = accuracy.shape[1]
+    return pd.DataFrame(
+        {
+            "node": np.repeat(np.array(names, object), count),
+            "class": np.tile(np.arange(count), len(names)),
+            "accuracy": accuracy.ravel(),
+        }
+    )

@@ -1,0 +1,64 @@
+"""Builds a scenario's network, and says what is doubtful about it."""
+
+import filecmp
+import warnings
+from dataclasses import replace
+
+import numpy as np
+
+from dflsim.errors import ScenarioWarning
+from dflsim.framing import Layout
+from dflsim.network.channels import Replay
+from dflsim.network.graph import Graph
+from dflsim.network.network import Network
+from dflsim.scenario.estimate import estimate
+from dflsim.scenario.schema import Scenario
+
+
+def build_network(scenario: Scenario) -> Network:
+    if scenario.server is not None:
+        workers = scenario.server.clients
+        graph = Graph.from_links(
+            [*map(str, range(workers)), "server"], np.arange(workers), np.full(workers, workers)
+        )
+    else:
+        assert scenario.topology is not None
+        graph = scenario.topology.build(scenario.seed)
+        workers = len(graph.names)
+        if _replays_its_own_losses(scenario):
+            graph = replace(graph, loss=np.zeros_like(graph.loss))
+    return Network(graph, workers, scenario.channel, scenario.link, scenario.nodes, scenario.seed)
+
+
+def _replays_its_own_losses(scenario: Scenario) -> bool:
+    """A graph read from a trace has that trace's mean losses, which must not act on top of a replay."""
+    channel, path = scenario.channel, getattr(scenario.topology, "path", None)
+    if not isinstance(channel, Replay) or channel.path is None or path is None:
+        return False
+    return ".k7" in path.name.lower() or filecmp.cmp(path, channel.path, shallow=False)
+
+
+def review(scenario: Scenario, network: Network, layout: Layout) -> None:
+    """Warns with ScenarioWarning, or raises InputError where the method cannot run on the network."""
+    graph, doubts = network.graph, []
+    if scenario.duration is not None:
+        if not graph.strongly_connected:
+            doubts.append(
+                f"the graph is not strongly connected ({graph.strong_components} components), "
+                "so some nodes never hear from others"
+            )
+        if idle := int((network.period > scenario.duration).sum()):
+            doubts.append(f"{idle} of {network.workers} nodes have a period longer than the duration")
+        doubts += scenario.aggregator.review(
+            graph, network.delivery, scenario.compression.framing(layout).chunks
+        )
+    for doubt in doubts:
+        warnings.warn(doubt, ScenarioWarning, stacklevel=2)
+
+
+def check(scenario: Scenario) -> None:
+    """All that can be checked with no data."""
+    layout = estimate(scenario, train=False).layout
+    network = build_network(scenario)
+    scenario.attack.attackers(network.graph.names[: network.workers], scenario.seed)
+    review(scenario, network, layout)
