@@ -61,6 +61,12 @@ class Settings(BaseModel):
         defer_build=True,
     )
 
+    def with_defaults(self, **derived: Any) -> Self:
+        """A copy with values that follow from other settings, and are worked out again after an override."""
+        copy = self.model_copy(update=derived)
+        copy.model_fields_set.difference_update(derived.keys() - self.model_fields_set)
+        return copy
+
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, value: Any) -> Any:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 _LIBRARIES = [
-    Path(folder).resolve()
+    Path(str(folder)).resolve()
     for folder in (
         sysconfig.get_path("stdlib"),
         *site.getsitepackages(),
@@ -97,10 +97,14 @@ def _parts(value: Any) -> list[Any]:
             return [wrapped]
         case object(materialize=_):
             return []  # A lazy tensor has no values yet.
-        case object(detach=detach, requires_grad=trained):
-            return [str(value.dtype), trained, detach().cpu().double().numpy()]
+        case object(detach=detach, dtype=dtype, requires_grad=trained):
+            return [str(dtype), trained, detach().cpu().double().numpy()]
         case object(__array__=_) if (array := np.asarray(value)).dtype != object:
-            return [str(array.dtype), array.shape, hashlib.sha256(array.ravel().view(np.uint8)).hexdigest()]
+            return [
+                str(array.dtype),
+                array.shape,
+                hashlib.sha256(array.ravel().view(np.uint8).data).hexdigest(),
+            ]
         case object(__array__=_):
             return np.asarray(value).tolist()
         case object(__dict__=state) if is_users_own(type(value).__module__) or callable(value):

@@ -41,8 +41,8 @@ def name_of(target: Any) -> str:
     return f"{named.__module__}:{named.__qualname__}"
 
 
-_loaded: dict[str, tuple[str, ModuleType]] = {}
-"""For each file or module name: the digest of its sources when it was last run, and the module."""
+_loaded: dict[tuple[str, Path], tuple[str, ModuleType]] = {}
+"""For each name and file: the digest of its sources when it was last run, and the module."""
 
 
 def load_plugin(kind: str, folder: Path) -> Plugin:
@@ -68,12 +68,12 @@ def load_plugin(kind: str, folder: Path) -> Plugin:
         )
     sources = _local_modules(path, root)
     digest = hashlib.sha256(" ".join(map(file_digest, sources.values())).encode()).hexdigest()
-    if place not in _loaded or _loaded[place][0] != digest:
+    if (place, path) not in _loaded or _loaded[place, path][0] != digest:
         with _importing(root, sources):
             module = _run_file(path, digest) if place.endswith(".py") else importlib.import_module(place)
-        _loaded[place] = digest, module
+        _loaded[place, path] = digest, module
     return Plugin(
-        f"{place}:{name}", digest, _member(_loaded[place][1], place, name), (*sources.values(),), root
+        f"{place}:{name}", digest, _member(_loaded[place, path][1], place, name), (*sources.values(),), root
     )
 
 

@@ -1,6 +1,5 @@
 """A sweep's folder."""
 
-import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,7 +9,7 @@ from typing import Any, Self
 import pandas as pd
 
 from dflsim.errors import InputError
-from dflsim.results.files import read_table, write_atomically, write_table
+from dflsim.results.files import read_json, read_table, write_json, write_table
 from dflsim.results.run import RunResult
 
 FORMAT = 1
@@ -45,19 +44,17 @@ class SweepResult:
 
     def save(self) -> None:
         manifest = {"format": FORMAT, "axes": self.axes, "tuned": self.tuned}
-        write_atomically(self.folder / MANIFEST, json.dumps(manifest, indent=2).encode())
+        write_json(self.folder / MANIFEST, manifest)
         write_table(self.folder / TABLE, self.runs)
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> Self:
         folder = Path(folder)
-        try:
-            manifest = json.loads((folder / MANIFEST).read_bytes())
-            if manifest["format"] != FORMAT:
-                raise ValueError(f"it has format {manifest['format']}, and this dflsim reads format {FORMAT}")
-            named = [axis for axis, labels in manifest["axes"].items() if isinstance(labels[0], str)]
-            text = [*named, "status", "error", "folder"]
-            runs = read_table(folder / TABLE, text).fillna(dict.fromkeys(text, ""))
-            return cls(folder, runs, manifest["axes"], manifest["tuned"])
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{folder}: cannot be read as a sweep: {error}") from error
+        manifest = read_json(folder / MANIFEST)
+        if manifest.get("format") != FORMAT:
+            raise InputError(
+                f"{folder}: the sweep has format {manifest.get('format')}; this dflsim reads {FORMAT}"
+            )
+        named = [axis for axis, labels in manifest["axes"].items() if isinstance(labels[0], str)]
+        runs = read_table(folder / TABLE, [*named, "status", "error", "folder"])
+        return cls(folder, runs, manifest["axes"], manifest["tuned"])

@@ -2,12 +2,12 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from dflsim.components import Component, plugin_of
-from dflsim.fingerprints import file_digest
+from dflsim.fingerprints import file_digest, fingerprint
 from dflsim.plugins import Plugin
 from dflsim.scenario.plain import resolved, walk
 from dflsim.scenario.schema import Scenario
@@ -24,13 +24,18 @@ def named_plugins(scenario: Scenario) -> dict[str, Plugin]:
 
 
 def identity(
-    scenario: Scenario, device_type: str, train: bool, hash_file: Callable[[Path], str] = file_digest
+    scenario: Scenario,
+    device_type: str,
+    train: bool,
+    callbacks: Sequence[Any] = (),
+    hash_file: Callable[[Path], str] = file_digest,
 ) -> dict[str, Any]:
     """Files count by name and contents, so a study keeps its runs when its folder is moved."""
     return {
         "scenario": resolved(scenario, lambda path: path.name if path.is_file() else str(path)),
         "files": {key: hash_file(path) for key, path in named_files(scenario).items()},
         "plugins": {key: plugin.digest for key, plugin in named_plugins(scenario).items()},
+        "callbacks": list(map(fingerprint, callbacks)),
         "version": VERSION,
         "device": device_type,
         "train": train,
@@ -49,6 +54,8 @@ def differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
         changes += map(wording.format, edited)
     for part, name in (("version", "the dflsim version"), ("device", "the device")):
         changes += _changed(name, old[part], new[part])
+    if old["callbacks"] != new["callbacks"]:
+        changes.append("the callbacks changed")
     if old["train"] != new["train"]:
         changes.append(f"--no-train was {'dropped' if new['train'] else 'added'}")
     return changes or (["the files or plug-ins in use changed"] if old != new else [])

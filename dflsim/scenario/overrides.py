@@ -3,6 +3,7 @@
 import typing
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from types import UnionType
 from typing import Any, NamedTuple
 
 from dflsim.components import Component, Settings, Written
@@ -69,7 +70,7 @@ def section_at(owner: type[Settings] | None, key: str) -> type[Settings] | None:
     if owner is None or key not in owner.model_fields:
         return None
     annotation = owner.model_fields[key].annotation
-    options = (annotation, *typing.get_args(annotation))
+    options = typing.get_args(annotation) if isinstance(annotation, UnionType) else [annotation]
     return next((each for each in options if isinstance(each, type) and issubclass(each, Settings)), None)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from dflsim.components import Component, plugin_of
+from dflsim.components import Component, Written, plugin_of
 from dflsim.fingerprints import fingerprint
 
 
@@ -53,8 +53,10 @@ def unpacked(value: Any, pinned: bool = False) -> Any:
     wraps_plugin = plugin and plugin.target is not type(value)
     items = _items(value) if wraps_plugin else iter(value)
     data = {key: unpacked(each, pinned) for key, each in items if key in value.model_fields_set}
-    if plugin:
-        data["kind"] = plugin.kind if plugin.sources else plugin if pinned else plugin.target
+    if plugin and plugin.sources:
+        data["kind"] = Written.at(plugin.kind, "scenario", plugin.root or Path())
+    elif plugin:
+        data["kind"] = plugin if pinned else plugin.target
     return data
 
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from dflsim.components import Written
 from dflsim.errors import InputError, suggestion
 from dflsim.results.sweep import Label
@@ -60,7 +62,7 @@ def make_axis(name: str, given: Any) -> Axis:
         if not all(isinstance(bundle, dict | None) for bundle in bundles):
             raise sweep_error(name, key, "each label needs a set of overrides, such as fast: {train.lr: 0.1}")
     elif isinstance(given, Iterable) and not isinstance(given, str):
-        values = list(given.tolist() if hasattr(given, "tolist") else given)
+        values = [each.item() if isinstance(each, np.generic) else each for each in given]
         bundles = [{name: value} for value in values]
     else:
         raise sweep_error(name, key, f"expected a list of values, such as [{_text(given)}]")

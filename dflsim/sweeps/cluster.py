@@ -2,23 +2,22 @@
 
 import hashlib
 import pickle
-import sys
 import tempfile
-import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from dflsim.components import Written
 from dflsim.errors import InputError, ScenarioWarning
 from dflsim.results.files import locked, write_atomically
-from dflsim.runner import resolve_device
+from dflsim.results.run import SCENARIO, SUMMARY
 from dflsim.scenario.identity import named_files, named_plugins
 from dflsim.scenario.loading import dump_scenario
-from dflsim.sweeps.jobs import Finished, Job, Outcome, run_packed
-from dflsim.sweeps.worker import Worker, WorkerDied
+from dflsim.sweeps.jobs import Finished, Job, run_packed
+from dflsim.sweeps.worker import Outcome, call_in_child
 
 CONNECT_SECONDS = 10
 
@@ -28,7 +27,6 @@ class Inputs:
     """The files that a sweep names, by their absolute path on the machine that started it."""
 
     files: dict[str, bytes]
-    import_roots: list[str]
     digest: str
 
 
@@ -53,7 +51,7 @@ def connected(scheduler: Any) -> Iterator[Any]:
 def cluster_device(client: Any, device: str) -> str:
     if not client.nthreads():
         warnings.warn("the scheduler has no workers yet; waiting for one", ScenarioWarning, stacklevel=2)
-    return client.submit(resolve_device, device, pure=False).result()
+    return client.submit(call_in_child, "dflsim.runner:resolve_device", device, pure=False).result()
 
 
 def run_on_cluster(jobs: list[Job], client: Any, finished: Finished) -> None:
@@ -63,17 +61,20 @@ def run_on_cluster(jobs: list[Job], client: Any, finished: Finished) -> None:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
         inputs = client.submit(bytes, pickle.dumps(_inputs(jobs)), pure=False)
-        futures = {client.submit(_task, job.packed(), inputs, pure=False): job for job in jobs}
+        futures = {
+            client.submit(call_in_child, f"{__name__}:run_from_copies", job.packed(), inputs, pure=False): job
+            for job in jobs
+        }
     try:
         for future in as_completed(futures, loop=client.loop):
             job = futures.pop(future)
             try:
-                outcome, files = future.result()
+                outcome = future.result()
             except Exception as error:
-                outcome, files = Outcome(f"Dask lost the run: {error!r}"), {}
+                outcome = Outcome(f"on the cluster, {error}", repr(error))
             future.release()
-            if files:
-                _store(job, files)
+            if outcome.files:
+                _store(job, outcome.files)
             finished(job, outcome)
     finally:
         client.cancel(list(futures))
@@ -84,38 +85,22 @@ def _inputs(jobs: list[Job]) -> Inputs:
     paths = {path for job in jobs for path in named_files(job.scenario).values()}
     paths.update(*(plugin.sources for plugin in plugins))
     files = {str(path): path.read_bytes() for path in sorted(paths)}
-    roots = sorted({str(plugin.root) for plugin in plugins})
-    return Inputs(files, roots, hashlib.sha256(pickle.dumps(files)).hexdigest()[:16])
+    return Inputs(files, hashlib.sha256(pickle.dumps(files)).hexdigest()[:16])
 
 
 def _store(job: Job, files: dict[str, bytes]) -> None:
-    files["scenario.yaml"] = dump_scenario(job.scenario).encode()  # The worker's names the worker's copies.
-    job.folder.mkdir(parents=True, exist_ok=True)
+    files[SCENARIO] = dump_scenario(job.scenario).encode()  # The worker's names the worker's copies.
     with locked(job.folder):
-        for name in sorted(files, key=lambda name: name == "summary.json"):  # A summary marks a run as done.
+        for name in sorted(files, key=lambda name: name == SUMMARY):  # A summary marks a run as done.
             write_atomically(job.folder / Path(name).name, files[name])
 
 
-_thread = threading.local()
-
-
-def _task(packed: bytes, inputs: bytes) -> tuple[Outcome, dict[str, bytes]]:
-    """Each of Dask's threads keeps a child process, since a run needs PyTorch's global state to itself."""
-    from distributed import get_worker
-
-    if not hasattr(_thread, "worker"):
-        _thread.worker = Worker()
-    try:
-        return _thread.worker.call(_run_from_copies, packed, inputs, Path(get_worker().local_directory))
-    except WorkerDied as death:
-        return Outcome(str(death)), {}
-
-
-def _run_from_copies(packed: bytes, sent: bytes, scratch: Path) -> tuple[Outcome, dict[str, bytes]]:
+def run_from_copies(packed: bytes, sent: bytes) -> Outcome:
+    """What a job does on the cluster."""
     inputs: Inputs = pickle.loads(sent)
 
-    def copy_of(path: str) -> Path:
-        return scratch.joinpath("dflsim", inputs.digest, *Path(path).parts[1:])
+    def copy_of(path: str | Path) -> Path:
+        return Path(tempfile.gettempdir(), inputs.digest, *Path(path).parts[1:])
 
     def relocate(value: Any) -> Any:
         if isinstance(value, dict):
@@ -123,17 +108,18 @@ def _run_from_copies(packed: bytes, sent: bytes, scratch: Path) -> tuple[Outcome
         if isinstance(value, list):
             return list(map(relocate, value))
         if isinstance(value, Path) and str(value) in inputs.files:
-            return copy_of(str(value))
-        file, _, name = value.rpartition(":") if isinstance(value, str) else ("", "", "")
-        return f"{copy_of(file)}:{name}" if file in inputs.files else value
+            return copy_of(value)
+        if isinstance(value, Written):  # A plug-in's name.
+            file, _, name = value.rpartition(":")
+            kind = f"{copy_of(file)}:{name}" if file in inputs.files else value
+            return Written.at(kind, value.place, copy_of(value.folder))
+        return value
 
     for path, contents in inputs.files.items():
         if not copy_of(path).exists():
             copy_of(path).parent.mkdir(parents=True, exist_ok=True)
             write_atomically(copy_of(path), contents)
-    roots = [str(copy_of(root)) for root in inputs.import_roots]
-    sys.path[:] = [*roots, *(each for each in sys.path if each not in roots)]
-    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+    with tempfile.TemporaryDirectory() as folder:
         outcome = run_packed(packed, Path(folder), 1, relocate)
         written = [] if outcome.error else Path(folder).glob("[!.]*")
-        return outcome, {path.name: path.read_bytes() for path in written if path.is_file()}
+        return replace(outcome, files={path.name: path.read_bytes() for path in written if path.is_file()})

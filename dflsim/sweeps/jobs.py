@@ -5,28 +5,21 @@ import sys
 import traceback
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
 
 from dflsim.errors import InputError
-from dflsim.fingerprints import is_library
+from dflsim.fingerprints import is_users_own
 from dflsim.runner import run_scenario
+from dflsim.scenario.estimate import Estimate
 from dflsim.scenario.identity import differences, identity
 from dflsim.scenario.loading import load_scenario
 from dflsim.scenario.plain import unpacked
 from dflsim.scenario.schema import Scenario
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """How a job ended. The results are in its folder."""
-
-    error: str = ""
-    details: str = ""
-    warnings: list[str] = field(default_factory=list)
+from dflsim.sweeps.worker import Outcome
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,15 +27,20 @@ class Job:
     scenario: Scenario
     identity: dict[str, Any]
     folder: Path
-    memory_bytes: int
+    estimate: Estimate
     callbacks: Sequence[Callable[..., Any]]
+
+    def unpacked(self) -> tuple[Any, ...]:
+        return self.scenario, self.identity, self.callbacks
 
     def packed(self) -> bytes:
         """The user's own classes and functions go by value: a worker may have no file to import them from."""
-        files = ((module, vars(module).get("__file__")) for module in list(sys.modules.values()) if module)
         registered = cloudpickle.list_registry_pickle_by_value()
-        own = {module for module, file in files if not is_library(file) and module.__name__ in sys.modules}
-        own = {module for module in own if module.__name__ not in registered}
+        own = [
+            module
+            for name, module in list(sys.modules.items())
+            if is_users_own(name) and getattr(module, "__name__", None) == name and name not in registered
+        ]
         try:
             for module in own:
                 cloudpickle.register_pickle_by_value(module)
@@ -74,7 +72,7 @@ def attempt(prepare: Callable[[], tuple[Any, ...]], folder: Path, threads: int |
         try:
             scenario, planned, callbacks = prepare()
             device, train = planned["device"], planned["train"]
-            if changes := differences(planned, identity(scenario, device, train)):
+            if changes := differences(planned | {"callbacks": []}, identity(scenario, device, train)):
                 raise InputError(f"since the sweep started, {'; '.join(changes)}")
             run_scenario(scenario, folder, train=train, device=device, threads=threads, callbacks=callbacks)
         except (Exception, SystemExit) as error:

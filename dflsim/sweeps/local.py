@@ -4,32 +4,32 @@ import os
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
+import joblib
 import psutil
 import torch
 
-from dflsim.sweeps.jobs import Finished, Job, Outcome, attempt, run_packed
-from dflsim.sweeps.worker import Worker, WorkerDied
-
-PROCESS_BYTES = 600_000_000
-"""What a process holds once it has imported PyTorch or opened a GPU, before any run."""
+from dflsim.scenario.estimate import PROCESS_BYTES, Estimate
+from dflsim.sweeps.jobs import Finished, Job, attempt
+from dflsim.sweeps.worker import Outcome, Worker, WorkerDied
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return joblib.cpu_count(only_physical_cores=True)
 
 
-def worker_count(asked: int | None, jobs: int, job_bytes: int, free_bytes: int, gpu_bytes: list[int]) -> int:
+def worker_count(asked: int | None, needs: list[Estimate], free_bytes: int, gpu_bytes: list[int]) -> int:
     """By default a worker for each core, or for each GPU; never more than fit in memory."""
-    each = job_bytes + PROCESS_BYTES
-    limits = [asked or len(gpu_bytes) or cores(), jobs, free_bytes // (PROCESS_BYTES if gpu_bytes else each)]
+    in_memory = max(each.network_bytes if gpu_bytes else each.memory_bytes for each in needs)
+    limits = [asked or len(gpu_bytes) or cores(), len(needs), free_bytes // in_memory]
     if gpu_bytes:
-        limits.append(len(gpu_bytes) * max(1, min(gpu_bytes) // each))
+        on_gpu = PROCESS_BYTES + max(each.tensor_bytes for each in needs)
+        limits.append(len(gpu_bytes) * max(1, min(gpu_bytes) // on_gpu))
     return max(1, min(limits))
 
 
 def run_here(jobs: list[Job], finished: Finished) -> None:
     for job in jobs:
-        finished(job, attempt(lambda job=job: (job.scenario, job.identity, job.callbacks), job.folder, None))
+        finished(job, attempt(job.unpacked, job.folder, None))
 
 
 def run_in_workers(jobs: list[Job], asked: int | None, finished: Finished) -> None:
@@ -42,10 +42,8 @@ def run_in_workers(jobs: list[Job], asked: int | None, finished: Finished) -> No
             while waiting or running:
                 while waiting and idle:
                     job, worker = waiting.pop(), idle.pop()
-                    running[pool.submit(worker.call, run_packed, job.packed(), job.folder, threads)] = (
-                        job,
-                        worker,
-                    )
+                    call = "dflsim.sweeps.jobs:run_packed", job.packed(), job.folder, threads
+                    running[pool.submit(worker.call, *call)] = job, worker
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     job, worker = running.pop(future)
                     idle.append(worker)
@@ -65,9 +63,10 @@ def run_in_workers(jobs: list[Job], asked: int | None, finished: Finished) -> No
 
 
 def _workers(jobs: list[Job], asked: int | None) -> Iterator[Worker]:
-    gpus = range(torch.cuda.device_count() if jobs[0].identity["device"] == "cuda" else 0)
+    planned = jobs[0].identity
+    gpus = range(torch.cuda.device_count() if planned["device"] == "cuda" and planned["train"] else 0)
     gpu_bytes = [torch.cuda.get_device_properties(gpu).total_memory for gpu in gpus]
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, gpus))).split(",")
-    largest = max(job.memory_bytes for job in jobs)
-    for index in range(worker_count(asked, len(jobs), largest, psutil.virtual_memory().available, gpu_bytes)):
+    needs = [job.estimate for job in jobs]
+    for index in range(worker_count(asked, needs, psutil.virtual_memory().available, gpu_bytes)):
         yield Worker({"CUDA_VISIBLE_DEVICES": visible[index % len(gpus)]} if gpus else {})

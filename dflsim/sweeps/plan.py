@@ -54,7 +54,7 @@ def plan_sweep(document: Document, train: bool) -> Plan:
     tuned = (
         [_named(name, axes, "select.over").name for name in settings.select.over] if settings.select else []
     )
-    seeds: list[int | None] = [*dict.fromkeys(settings.seeds or [None])]
+    seeds: list[int | None] = [*dict.fromkeys(settings.seeds)] if settings.seeds else [None]
     for override in document.overrides:  # Setting a swept key narrows the sweep to that value.
         if override.key == "seed":
             seeds = [None]
@@ -125,8 +125,8 @@ def _scenarios(
         if (identifying := tuple(labels.items())) not in seen:
             seen.add(identifying)
             yield labels, scenario
-    for key in refused.keys() - applied:
-        raise InputError(f"{refused[key]} (no cell of the sweep has this key)")
+    if unused := [error for key, error in refused.items() if key not in applied]:
+        raise InputError(f"{unused[0]} (no cell of the sweep has this key)") if axes else unused[0]
     if not seen:
         raise InputError(f"{document.source}: sweep.exclude: it drops every cell")
 

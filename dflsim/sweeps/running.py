@@ -1,7 +1,6 @@
 """Carries a sweep out: finds what its folder lacks, runs that, and keeps runs.csv up to date."""
 
 import functools
-import json
 import time
 import warnings
 from collections.abc import Callable, Sequence
@@ -11,15 +10,18 @@ from typing import Any
 
 from dflsim.errors import InputError, ScenarioWarning
 from dflsim.fingerprints import file_digest
-from dflsim.results.files import locked, write_atomically
+from dflsim.results.files import locked, read_json, write_atomically
+from dflsim.results.folder import IDENTITY
+from dflsim.results.run import SUMMARY
 from dflsim.results.sweep import MANIFEST, TABLE, SweepResult
 from dflsim.runner import resolve_device
 from dflsim.scenario.identity import differences, digest, identity
 from dflsim.sweeps.cluster import cluster_device, connected, run_on_cluster
-from dflsim.sweeps.jobs import Job, Outcome
+from dflsim.sweeps.jobs import Job
 from dflsim.sweeps.local import run_here, run_in_workers
 from dflsim.sweeps.plan import Plan
 from dflsim.sweeps.table import runs_table
+from dflsim.sweeps.worker import Outcome
 
 FINISHED = ("complete", "diverged")
 SAVE_SECONDS = 5
@@ -42,12 +44,11 @@ def run_sweep(
     _refuse_other_contents(folder)
     with nullcontext() if scheduler is None else connected(scheduler) as client:
         device = cluster_device(client, device) if client else resolve_device(device)
-        folder.mkdir(parents=True, exist_ok=True)
         with locked(folder):
             ledger = _Ledger(plan, folder, _jobs(plan, folder.resolve(), device, train, callbacks), progress)
             missing = ledger.missing
             for cell, job in zip(plan.cells, ledger.jobs, strict=True):
-                if not client and job in missing and (shortage := cell.estimate.shortage()):
+                if not client and job in missing and (shortage := cell.estimate.shortage(device)):
                     raise InputError(f"{shortage} (in the cell {cell.title})")
             ledger.warn_of_replaced_runs()
             ledger.save()
@@ -69,7 +70,7 @@ def run_sweep(
 
 
 def _refuse_other_contents(folder: Path) -> None:
-    in_the_way = [name for name in ("identity.json", TABLE, "report.html") if (folder / name).exists()]
+    in_the_way = [name for name in (IDENTITY, TABLE, "report.html") if (folder / name).exists()]
     if in_the_way and not (folder / MANIFEST).exists():
         raise InputError(f"{folder} holds {in_the_way[0]} but no sweep; choose another folder")
 
@@ -80,18 +81,16 @@ def _jobs(plan: Plan, folder: Path, device: str, train: bool, callbacks: Sequenc
     distinct: dict[str, Job] = {}
     jobs = []
     for cell in plan.cells:
-        planned = identity(cell.scenario, device, train, hash_file)
+        planned = identity(cell.scenario, device, train, callbacks, hash_file)
         name = f"seed{cell.scenario.seed}-{digest(planned)[:16]}"
-        job = Job(cell.scenario, planned, folder / "runs" / name, cell.estimate.memory_bytes, callbacks)
+        job = Job(cell.scenario, planned, folder / "runs" / name, cell.estimate, callbacks)
         jobs.append(distinct.setdefault(name, job))
     return jobs
 
 
 def _stored(job: Job) -> dict[str, Any]:
-    try:
-        summary = json.loads((job.folder / "summary.json").read_bytes())
-    except (OSError, ValueError):
-        summary = {}
+    path = job.folder / SUMMARY
+    summary = read_json(path) if path.exists() else {}
     return {"status": "pending", **summary, "folder": f"runs/{job.folder.name}"}
 
 
@@ -144,8 +143,8 @@ class _Ledger:
         if not len(dropped):
             return
         reason = ""
-        if self.missing and (stored := self.folder / dropped[0] / "identity.json").exists():
-            old = json.loads(stored.read_bytes())
+        if self.missing and (stored := self.folder / dropped[0] / IDENTITY).exists():
+            old = read_json(stored)
             changes = min((differences(old, job.identity) for job in self.missing), key=len)
             reason = f" ({'; '.join(changes)})"
         message = (

@@ -6,14 +6,28 @@ and Dask's workers may not start them.
 
 import os
 import pickle
+import pkgutil
 import queue
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import IO, Any
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a run ended."""
+
+    error: str = ""
+    details: str = ""
+    warnings: list[str] = field(default_factory=list)
+    files: dict[str, bytes] = field(default_factory=dict)
+    """Its results, if it ran on another machine."""
 
 
 class WorkerDied(Exception):
@@ -27,7 +41,8 @@ class Worker:
         self._environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **(environment or {})}
         self._process: Any = None
 
-    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+    def call(self, function: str, *arguments: Any) -> Any:
+        """Calls `module:function`. It goes by name, so that the caller need not import PyTorch."""
         if self._process is None or self._process.poll() is not None:
             self.close()
             # In a session of its own it gets a terminal's Ctrl-C once, through `interrupt`, and not twice.
@@ -41,10 +56,13 @@ class Worker:
         process = self._process
         try:
             _send(process.stdin, pickle.dumps((function, arguments)))
-            return pickle.load(process.stdout)
+            reply = pickle.load(process.stdout)
         except (EOFError, OSError, ValueError, pickle.UnpicklingError):
             process.kill()
             raise WorkerDied(_ending(process.wait())) from None
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
 
     def interrupt(self) -> None:
         if self._process:
@@ -56,6 +74,18 @@ class Worker:
             process.kill()
             with suppress(OSError), process:
                 pass
+
+
+_thread = threading.local()
+
+
+def call_in_child(function: str, *arguments: Any) -> Any:
+    """A Dask task. Each thread keeps a child, since a run needs PyTorch's global state to itself."""
+    from distributed import get_worker
+
+    if not hasattr(_thread, "worker"):
+        _thread.worker = Worker({"TMPDIR": tempfile.mkdtemp(dir=get_worker().local_directory)})
+    return _thread.worker.call(function, *arguments)
 
 
 def _ending(code: int) -> str:
@@ -90,7 +120,10 @@ def _serve() -> None:
     threading.Thread(target=_listen, args=(requests, calls), daemon=True).start()
     while True:
         function, arguments = pickle.loads(calls.get())
-        reply = function(*arguments)
+        try:
+            reply = pkgutil.resolve_name(function)(*arguments)
+        except Exception as error:
+            reply = error
         sys.stdout.flush()
         _send(replies, reply)
 

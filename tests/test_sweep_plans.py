@@ -1,0 +1,117 @@
+"""Which runs a sweep stands for, and which of them `select` picks."""
+
+import math
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+
+from dflsim import InputError
+from dflsim.scenario.loading import read_document
+from dflsim.sweeps.local import cores, worker_count
+from dflsim.sweeps.plan import plan_sweep
+from dflsim.sweeps.table import selected
+
+
+def plan(*overrides, base=None, **sweep):
+    source = {"topology": {"nodes": 6}, "model": "linear", **(base or {}), "sweep": sweep}
+    return plan_sweep(read_document(source, overrides), train=True)
+
+
+def labels(planned):
+    return [tuple(cell.labels.values()) for cell in planned.cells]
+
+
+def test_every_combination_runs_under_every_seed():
+    planned = plan(axes={"channel.loss": [0.1, 0.5], "topology": ["ring", "complete"]}, seeds=[4, 7])
+    found = [
+        (each.scenario.channel.loss, each.scenario.topology.kind, each.scenario.seed)
+        for each in planned.cells
+    ]
+    assert sorted(found) == [(a, b, c) for a in (0.1, 0.5) for b in ("complete", "ring") for c in (4, 7)]
+    assert {cell.scenario.topology.nodes for cell in planned.cells} == {6}
+    assert planned.axes == {"channel.loss": [0.1, 0.5], "topology": ["ring", "complete"]}
+
+
+def test_an_axis_applies_only_to_the_kinds_that_have_its_key():
+    planned = plan(axes={"aggregator.tau": [1, 2], "aggregator": ["dflaa", "swift"]})
+    assert labels(planned) == [(1, "dflaa"), ("swift",), (2, "dflaa")]
+    assert planned.cells[2].scenario.aggregator.tau == 2
+
+
+def test_bundles_set_several_keys_and_exclude_drops_matches():
+    method = {"dense": None, "sparse": {"compression": "topk", "train.lr": 0.03}}
+    planned = plan(
+        axes={"method": method, "channel.loss": [0, 0.5]}, exclude=[{"method": "sparse", "channel.loss": 0.0}]
+    )
+    assert labels(planned) == [("dense", 0), ("dense", 0.5), ("sparse", 0.5)]
+    assert (planned.cells[2].scenario.compression.kind, planned.cells[2].scenario.train.lr) == ("topk", 0.03)
+
+
+def test_whole_components_are_labelled_and_can_be_excluded_by_kind():
+    axes = {"aggregator": [{"kind": "dflaa", "ipw": False}, "swift", "local"]}
+    assert plan(axes=axes).axes == {"aggregator": ["dflaa(ipw=false)", "swift", "local"]}
+    assert plan(axes=axes, exclude=[{"aggregator": ["dflaa", "local"]}]).axes == {"aggregator": ["swift"]}
+
+
+def test_setting_a_swept_key_narrows_the_sweep():
+    sweep = {"axes": {"channel.loss": [0.1, 0.5]}, "seeds": [0, 1]}
+    (cell,) = plan("channel.loss=0.2", "seed=9", **sweep).cells
+    assert (cell.labels, cell.scenario.channel.loss, cell.scenario.seed) == ({"channel.loss": 0.2}, 0.2, 9)
+    assert labels(plan("sweep.axes.channel.loss=[0.3]", "sweep.seeds=[5]", **sweep)) == [(0.3,)]
+
+
+@pytest.mark.parametrize(
+    ("sweep", "message"),
+    [
+        ({"axes": {"channel.los": [0.1]}}, "did you mean 'loss'.*no cell"),
+        ({"axes": {"aggregator": ["swift", "local"], "aggregator.tau": [1]}}, "aggregator.tau.*no cell"),
+        ({"axes": {"channel.loss": [0.1, 30]}}, "30% is 0.3.*in the cell channel.loss=30"),
+        ({"axes": {"nodes.period": [1, [1, 2]]}}, "2 values for 6 nodes"),
+        ({"axes": {"channel.loss": 0.1}}, "expected a list"),
+        ({"axes": {"channel.loss": []}}, "at least one"),
+        ({"axes": {"channel.loss": [1, 1.0]}}, "both labelled"),
+        ({"axes": {"seed": [0, 1]}}, "sweep.seeds"),
+        ({"axes": {"method": {"a": "dflaa"}}}, "set of overrides"),
+        ({"axes": {"method": {"a": {"train.lr": 1}}, "train.lr": [2]}}, "both method and train.lr"),
+        ({"axis": {}}, "did you mean 'axes'"),
+        ({"seeds": 3}, "sweep.seeds.*list"),
+        ({"axes": {"aggregator": ["swift"]}, "exclude": [{"aggregator": "swit"}]}, "did you mean 'swift'"),
+        ({"axes": {"aggregator": ["swift"]}, "exclude": [{"aggregator": "swift"}]}, "every cell"),
+        ({"axes": {"train.lr": [1]}, "select": {"over": ["train.rl"]}}, "did you mean 'train.lr'"),
+        ({"axes": {"train.lr": [1]}, "select": {"over": ["train.lr"]}}, "needs data.validation"),
+        ({"axes": {"train.lr": [1]}, "select": {"over": ["train.lr"], "by": "accuracy"}}, "val_accuracy"),
+        ({"axes": {"train.lr": range(1000), "duration": range(1000)}}, "1,000,000 runs is past the limit"),
+    ],
+)
+def test_a_bad_sweep_is_refused_before_it_starts(sweep, message):
+    with pytest.raises(InputError, match=message):
+        plan(**sweep)
+
+
+def test_select_takes_each_methods_best_mean_on_validation_data():
+    rows = [
+        ("a", 0.1, "complete", 0.9, 0.99),
+        ("a", 0.1, "complete", 0.3, 0.99),
+        ("a", 0.2, "complete", 0.7, 0.1),
+        ("a", 0.2, "complete", 0.6, 0.1),
+        ("b", 0.1, "complete", 0.5, 0.5),
+        ("b", 0.1, "complete", 0.5, 0.5),
+        ("b", 0.2, "complete", 0.9, 0.9),
+        ("b", 0.2, "diverged", 0.9, 0.9),
+        ("c", math.nan, "complete", 0.1, 0.1),
+    ]
+    runs = pd.DataFrame(rows, columns=["method", "lr", "status", "val_accuracy", "accuracy"])
+    assert list(runs.index[selected(runs, ["method", "lr"], ["lr"])]) == [2, 3, 4, 5, 8]
+
+
+def test_workers_are_capped_by_jobs_memory_and_gpus():
+    (cell,) = plan().cells
+    job, plenty = replace(cell.estimate, network_bytes=10**9, tensor_bytes=4 * 10**9), 10**15
+    jobs = [job] * 1000
+    assert worker_count(None, jobs, plenty, []) == cores()
+    assert worker_count(8, jobs[:3], plenty, []) == 3
+    assert worker_count(8, jobs, 11 * 10**9, []) == 2
+    assert worker_count(8, jobs, 0, []) == 1
+    assert worker_count(None, jobs, plenty, [80 * 10**9] * 3) == 3
+    assert worker_count(8, jobs, plenty, [10 * 10**9] * 2) == 4
