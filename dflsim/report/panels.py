@@ -1,0 +1,201 @@
+"""Panels that each show one run's nodes or links."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+from matplotlib.ticker import MaxNLocator
+
+from dflsim.report.graphs import ATTACKER
+from dflsim.report.sheet import Sheet, save, scale_axis, spans_decades
+from dflsim.report.style import Look, key, literal, name_of, unknown
+from dflsim.results.run import RunResult
+
+Legend = dict[str, Artist]
+
+MOST_NAMED, MOST_VECTOR_POINTS, FOLLOWED_LINKS = 12, 2000, 4
+GUIDE = {"color": "#555555", "linestyle": "--", "lw": 0.9}
+ACCURACY_COLOURS = Normalize(0, 1), "viridis"
+
+
+@dataclass(frozen=True)
+class Panel:
+    table: str
+    column: str
+    """The panel is left out where this column of the table is unknown."""
+    x: str
+    y: str
+    draw: Callable[[Axes, RunResult, Look], Legend]
+    note: str = ""
+    shared: bool = True
+    """Whether several of these can share their axes."""
+
+    def obstacle(self, run: RunResult) -> str | None:
+        if getattr(run, self.table)[self.column].notna().any():
+            return None
+        return unknown("bias" if self.column == "influence" else self.column)
+
+
+def bias_line(run: RunResult) -> str:
+    """Bias never comes alone: nodes that never mix can score 0."""
+    bias, distance = (run.summary.get(name) for name in ("bias", "consensus_distance"))
+    if bias is None:
+        return ""
+    return f"bias {bias:.3f}, consensus dist. {'unknown' if distance is None else f'{distance:.3g}'}"
+
+
+def _dots(axes: Axes, x: np.ndarray | pd.Series, y: pd.Series, look: Look) -> None:
+    size, many = float(np.clip(40 / np.sqrt(len(y) + 1), 1, 5)), len(y) > MOST_VECTOR_POINTS
+    style = {"ms": size, "mew": 0, "alpha": 0.5 if many else 0.85, "rasterized": many}
+    axes.plot(x, y, **look.point | style)
+
+
+def _name_nodes(axes: Axes, names: pd.Series) -> None:
+    if len(names) > MOST_NAMED:
+        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+    elif names.astype(str).str.len().max() <= 2:
+        axes.set_xticks(range(len(names)), [literal(name) for name in names])
+    else:
+        axes.set_xticks(range(len(names)))
+
+
+def _per_node(axes: Axes, run: RunResult, look: Look, column: str) -> Legend:
+    honest, values = run.nodes["honest"].to_numpy(bool), run.nodes[column]
+    _dots(axes, np.flatnonzero(honest), values[honest], look)
+    _name_nodes(axes, run.nodes["node"])
+    axes.update_datalim([(0, 0)])
+    if honest.all():
+        return {}
+    axes.plot(np.flatnonzero(~honest), values[~honest], **ATTACKER, ms=6 if len(honest) < 100 else 3, mew=0.6)
+    return {"attacker": key(**ATTACKER)}
+
+
+def _influence(axes: Axes, run: RunResult, look: Look) -> Legend:
+    by_data = run.scenario["record"]["bias_against"] == "data"
+    fair = (run.nodes["honest"] * (run.nodes["samples"] if by_data else 1.0)).to_numpy(float)
+    axes.stairs(fair / fair.sum(), np.arange(len(fair) + 1) - 0.5, baseline=None, zorder=3, **GUIDE)
+    return {"fair share": key(**GUIDE)} | _per_node(axes, run, look, "influence")
+
+
+def _node_accuracy(axes: Axes, run: RunResult, look: Look) -> Legend:
+    axes.set_ylim(-0.03, 1.03)
+    return _per_node(axes, run, look, "accuracy")
+
+
+def _class_accuracy(axes: Axes, run: RunResult, look: Look) -> Legend:
+    accuracy = run.classes["accuracy"].to_numpy(float).reshape(len(run.nodes), -1)
+    norm, colours = ACCURACY_COLOURS
+    axes.imshow(accuracy.T, colours, norm, aspect="auto", origin="lower", interpolation_stage="data")
+    axes.grid(False)
+    axes.yaxis.set_major_locator(MaxNLocator(10, integer=True))
+    _name_nodes(axes, run.nodes["node"])
+    attackers = np.flatnonzero(~run.nodes["honest"].to_numpy(bool))
+    axes.plot(
+        attackers, np.ones(len(attackers)), **ATTACKER, transform=axes.get_xaxis_transform(), clip_on=False
+    )
+    return {"attacker": key(**ATTACKER)} if len(attackers) else {}
+
+
+def accuracy_scale() -> ScalarMappable:
+    return ScalarMappable(*ACCURACY_COLOURS)
+
+
+def _link_weights(axes: Axes, run: RunResult, look: Look) -> Legend:
+    attackers = run.nodes["node"][~run.nodes["honest"].astype(bool)]
+    lies = run.links["source"].isin(attackers)
+    _dots(axes, run.links["delivered"][~lies], run.links["weight"][~lies], look)
+    axes.set_xlim(-0.03, 1.03)
+    axes.update_datalim([(0, 0)])
+    if not lies.any():
+        return {}
+    size = 5 if len(lies) < 300 else 2
+    axes.plot(run.links["delivered"][lies], run.links["weight"][lies], **ATTACKER, ms=size, mew=0.5)
+    return {"link from an attacker": key(**ATTACKER)}
+
+
+def _estimates(axes: Axes, run: RunResult, look: Look) -> Legend:
+    history = run.link_history.dropna(subset="q_hat")
+    links = history.groupby(["source", "target"], sort=False)
+    ranked = links["delivered"].last().sort_values().index
+    chosen = np.unique(np.linspace(0, len(ranked) - 1, FOLLOWED_LINKS).round().astype(int))
+    for shade, link in enumerate(ranked[chosen]):
+        rows, colour = links.get_group(link), colormaps["viridis"](shade / FOLLOWED_LINKS)
+        axes.plot(rows["time"], rows["q_hat"], color=colour, lw=1.2, marker="." if len(rows) < 20 else "")
+        axes.plot(rows["time"], rows["delivered"], **GUIDE | {"color": colour})
+    return {"q_hat": key(color=GUIDE["color"]), "share of chunks delivered so far": key(**GUIDE)}
+
+
+def _band(axes: Axes, rows: pd.DataFrame, look: Look, columns: tuple[str, str, str], meaning: str) -> Legend:
+    middle, low, high = (rows[column] for column in columns)
+    axes.plot(rows["time"], middle, **look.line, markevery=max(1, len(rows) // 10))
+    axes.fill_between(rows["time"], low, high, color=look.colour, alpha=0.18, lw=0)
+    return {meaning: key(color=GUIDE["color"], alpha=0.25, lw=7)}
+
+
+def _ages(axes: Axes, run: RunResult, look: Look) -> Legend:
+    columns = "recent_chunk_aoi", "recent_chunk_aoi_p10", "recent_chunk_aoi_p90"
+    axes.update_datalim([(0, 0)])
+    return _band(axes, run.metrics[run.metrics["time"] > 0], look, columns, "AoI: middle 80% of the links")
+
+
+def _accuracy(axes: Axes, run: RunResult, look: Look) -> Legend:
+    columns = "accuracy", "accuracy_min", "accuracy_max"
+    return _band(axes, run.metrics, look, columns, "accuracy: worst to best honest node")
+
+
+def _loss(axes: Axes, run: RunResult, look: Look) -> Legend:
+    axes.plot(run.metrics["time"], run.metrics["loss"], **look.line | {"marker": ""})
+    scale_axis(axes, "y", "loss", spans_decades(run.metrics["loss"]))
+    return {}
+
+
+def _traffic(axes: Axes, run: RunResult, look: Look) -> Legend:
+    axes.plot(run.metrics["time"], run.metrics["bytes_sent"], color=look.colour)
+    axes.plot(run.metrics["time"], run.metrics["bytes_delivered"], color=look.colour, linestyle=":")
+    scale_axis(axes, "y", "bytes_sent")
+    return {"bytes delivered": key(color=look.colour, linestyle=":")}
+
+
+NODE, TIME = "Node, in node order", name_of("time")
+ACCURACY = Panel("metrics", "accuracy", TIME, name_of("accuracy"), _accuracy)
+LOSS = Panel("metrics", "loss", TIME, name_of("loss"), _loss)
+TRAFFIC = Panel("metrics", "bytes_sent", TIME, name_of("bytes_sent"), _traffic)
+AGES = Panel("metrics", "recent_chunk_aoi", TIME, name_of("recent_chunk_aoi"), _ages)
+INFLUENCE = Panel("nodes", "influence", NODE, "Influence", _influence)
+NODE_ACCURACY = Panel("nodes", "accuracy", NODE, name_of("accuracy"), _node_accuracy)
+CLASS_ACCURACY = Panel("classes", "accuracy", NODE, "Class", _class_accuracy)
+LINK_WEIGHTS = Panel("links", "weight", "Share of chunks delivered", "Link weight", _link_weights)
+ESTIMATES = Panel(
+    "link_history",
+    "q_hat",
+    TIME,
+    "Link quality",
+    _estimates,
+    f"Each colour is one of up to {FOLLOWED_LINKS} followed links, from the worst to the best.",
+)
+
+
+def plot_run(result: RunResult, path: Path) -> None:
+    """Writes a picture of up to four panels, with the most telling of what the run measured."""
+    learning = LOSS if ACCURACY.obstacle(result) else ACCURACY
+    wanted = learning, AGES, INFLUENCE, LINK_WEIGHTS, NODE_ACCURACY, TRAFFIC
+    panels = [panel for panel in wanted if not panel.obstacle(result)][:4]
+    sheet = Sheet([bias_line(result) if panel is INFLUENCE else "" for panel in panels], shared=False)
+    legend: Legend = {}
+    for axes, panel in zip(sheet.axes, panels, strict=True):
+        legend |= panel.draw(axes, result, Look.numbered(0))
+        axes.set(xlabel=panel.x, ylabel=panel.y)
+    about = f"{method_of(result)}, {len(result.nodes):,} nodes, seed {result.scenario['seed']}"
+    save(sheet.finish(legend, [f"{about}: {result.summary['status']}."]), Path(path))
+
+
+def method_of(run: RunResult) -> str:
+    kinds = [run.scenario[section]["kind"] for section in ("aggregator", "compression")]
+    return " + ".join(str(kind) for kind in kinds if kind != "none")
