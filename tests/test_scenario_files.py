@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dflsim import InputError, Scenario
+from dflsim import InputError, Scenario, ScenarioWarning
 from dflsim.scenario.loading import dump_scenario, load_scenario, resolved
 from dflsim.scenario.yaml_text import MAX_BYTES, parse_yaml, to_yaml
 
@@ -122,6 +122,17 @@ def test_a_key_can_be_set_on_a_bare_or_default_component(base):
 def test_a_new_kind_keeps_only_shared_keys(change):
     base = {"topology": {"kind": "erdos_renyi", "nodes": 7, "degree": 2}}
     assert load_scenario(base, [change]) == load_scenario({"topology": {"kind": "ring", "nodes": 7}})
+
+
+def test_a_graph_file_brings_its_own_size():
+    write("links.csv", LINKS)
+    assert load_scenario("quickstart", ["topology=links.csv"]).topology.size() == (2, 2)
+
+
+def test_a_bundled_name_beside_a_file_of_that_name_warns():
+    write("quickstart.yaml", "")
+    with pytest.warns(ScenarioWarning, match="write quickstart.yaml"):
+        load_scenario("quickstart")
 
 
 def test_naming_the_same_kind_keeps_its_keys_and_a_mapping_replaces_them():

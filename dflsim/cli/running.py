@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pandas as pd
+
 from dflsim.cli.display import complain, progress_bar, show_table, shown
 from dflsim.results.sweep import SweepResult
 from dflsim.runner import resolve_device, run_scenario
@@ -83,11 +85,14 @@ def run_all(
 
 
 def _show_means(result: SweepResult) -> None:
-    runs = result.runs[result.runs["selected"] & (result.runs["status"] == "complete")]
-    figures = [key for key in ("accuracy", "mean_aoi", "bias") if key in runs and runs[key].notna().any()]
-    if runs.empty or not result.axes:
-        return
-    cells = runs.groupby(list(result.axes), dropna=False, sort=False)
-    means = cells[figures].mean().assign(seeds=cells.size()).reset_index()
-    if len(means) <= MAX_LINES:
-        show_table(list(means.columns), means.itertuples(index=False))
+    """Each cell's mean over the seeds that completed, where that fits a screen."""
+    runs, axes = result.runs[result.runs["selected"]], list(result.axes)
+    complete = runs["status"] == "complete"
+    figures = runs.filter(["accuracy", "mean_aoi", "bias"]).dropna(axis=1, how="all").where(complete, axis=0)
+    if axes:
+        cells = pd.concat([runs[axes], figures], axis=1).assign(complete=complete)
+        means = cells.groupby(axes, dropna=False, sort=False).agg(
+            dict.fromkeys(figures, "mean") | {"complete": "sum"}
+        )
+        if len(means) <= MAX_LINES:
+            show_table([*axes, *figures, "seeds complete"], means.reset_index().itertuples(index=False))

@@ -72,6 +72,9 @@ def read_document(source: Source, overrides: Overrides = ()) -> Document:
     files: list[Path] = []
     if isinstance(source, str | os.PathLike):
         data = _read(find_scenario(os.fspath(source)), files)
+        if not Path(source).is_file() and (copy := Path(f"{source}.yaml")).is_file():
+            message = f"{source} is the bundled scenario; for the file here, write {copy}"
+            warnings.warn(message, ScenarioWarning, stacklevel=2)
     elif isinstance(source, Mapping | Scenario):
         data = _with_base(unpacked(dict(source) if isinstance(source, Mapping) else source), [])
     else:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from dflsim.components import Component, Settings, Written
 from dflsim.errors import InputError
+from dflsim.network.topologies.given import FromFile, Inline
 from dflsim.scenario.plain import unpacked
 from dflsim.scenario.sweep_settings import ScenarioFile
 from dflsim.scenario.yaml_text import parse_yaml
@@ -104,7 +105,10 @@ def _set_component(old: Any, family: type[Component], given: Any, merge: bool) -
     only_names_it = isinstance(given, str) and new.keys() == {"kind"}
     if not (same_kind and (merge or only_names_it)):
         old = {key: value for key, value in old.items() if key in family.model_fields}
-    return _merged(old, _kind_class(family, new.get("kind", old_kind)), new) if merge else old | new
+    member = _kind_class(family, new.get("kind", old_kind))
+    if not same_kind and issubclass(member, FromFile | Inline):
+        old.pop("nodes", None)  # A graph that is given whole has its own size.
+    return _merged(old, member, new) if merge else old | new
 
 
 def _kind_class(family: type[Component], kind: Any) -> type[Component]:
