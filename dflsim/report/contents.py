@@ -1,10 +1,231 @@
 """What a report holds."""
 
+from functools import partial
+
+from dflsim.analysis.statistics import LEVEL
+from dflsim.report import comparisons, details, panels, summaries
+from dflsim.report.curves import curves
 from dflsim.report.page import Contents, Item
+from dflsim.report.study import Result, Study
+from dflsim.report.style import name_of
 from dflsim.results.run import RunResult
 from dflsim.results.sweep import SweepResult
 
+INTERNALS = {
+    "push_sum_log10_weight": (
+        "Push-Sum's weight",
+        "The total starts at the number of nodes, and drains when shares are lost.",
+    ),
+    "residual_norm": ("Residual norm", "The size of what compression has held back, as a mean over nodes."),
+    "gradient_mismatch": ("Gradient mismatch", "How much the residual changes the gradient."),
+    "control_gap": ("Control gap", "How far the server's control is from the mean of the clients' controls."),
+}
 
-def contents(result: RunResult | SweepResult) -> Contents:
-    table = result.runs if isinstance(result, SweepResult) else result.metrics
-    return Contents([], [], {"Results": [Item("results", "Results", "", lambda: table)]})
+
+def _has_column(study: Study, column: str) -> bool:
+    return any(column in table for table in study.metrics(study.runs))
+
+
+def _learning(study: Study) -> list[Item]:
+    metric = "loss" if study.headline == "loss" else "accuracy"
+    clocks = {"time": "time", "round": "rounds", "bytes_sent": "bytes"}
+    items = [
+        Item(
+            f"{metric}-over-{word}",
+            f"{name_of(metric)} over {word}",
+            "The mean over the honest nodes." + " Bytes are payload, summed over links." * (word == "bytes"),
+            partial(curves, study, metric, clock),
+        )
+        for clock, word in clocks.items()
+        if clock != "round" or _has_column(study, clock)
+    ]
+    if not study.knows(metric):
+        return [Item("learning", "Learning curves", "", items[0].make)]
+    return [
+        *items,
+        Item(
+            "accuracy-per-node",
+            "Accuracy per node",
+            "At the end of the run.",
+            partial(details.per_method, study, panels.NODE_ACCURACY),
+        ),
+        Item(
+            "accuracy-per-class",
+            "Accuracy per class",
+            "Each node's final accuracy on each class. A class with no test rows is blank.",
+            partial(details.per_method, study, panels.CLASS_ACCURACY),
+        ),
+    ]
+
+
+def _comparisons(study: Study) -> list[Item]:
+    metric, items = study.headline, []
+    name = name_of(metric)
+    for number, axis in enumerate(study.axes, 1):
+        if axis in study.tuned:
+            everything = Study(study.result, all_settings=True)
+            make = partial(comparisons.against, everything, axis, "val_accuracy")
+            items.append(
+                Item(f"tuning-axis-{number}", f"Tuning {axis}", "Every setting that was tried.", make)
+            )
+        elif axis not in study.method_axes[1:]:
+            about = " and ".join(study.method_axes) if axis in study.method_axes else axis
+            make = partial(comparisons.against, study, axis, metric)
+            items.append(
+                Item(f"final-axis-{number}", f"{name} against {about}", "At the end of the runs.", make)
+            )
+    items += [
+        Item(
+            target.replace("_", "-"),
+            name_of(target),
+            "At the first evaluation that reaches eval.target. A mean that lacks runs flatters its method.",
+            partial(comparisons.final, study, target),
+        )
+        for target in summaries.TARGETS
+        if target in study.runs
+    ]
+    if len(study.methods()) > 1:
+        caption = "Methods share each seed's graph, data and timing, so pairs vary less than the means do."
+        items += [
+            Item("paired", "Paired differences", caption, partial(comparisons.paired, study, metric, None)),
+            Item(
+                "differences",
+                "Differences between all pairs",
+                "Paired by seed. One seed gives no interval. Intervals are not corrected for their number.",
+                partial(summaries.differences, study),
+            ),
+        ]
+    return items
+
+
+def _bias(study: Study) -> list[Item]:
+    overview = Item(
+        "bias",
+        "Bias and consensus distance",
+        "Bias is the total-variation distance of the nodes' influence from fair shares: 0 is fair.",
+        partial(comparisons.bias, study),
+    )
+    return [
+        *[overview] * isinstance(study.result, SweepResult),
+        Item(
+            "graph",
+            "The graph",
+            "Links are coloured by their loss, and nodes by their influence.",
+            partial(details.graph, study),
+        ),
+        Item(
+            "influence",
+            "Influence per node",
+            "Each node's share of the updates in the final mean model. Nodes that never mix can score a bias "
+            "of 0, so read it with the consensus distance.",
+            partial(details.per_method, study, panels.INFLUENCE),
+        ),
+        Item(
+            "link-weights",
+            "Link weight against link quality",
+            "A point for each link: the share of the receiver's new models that came over it.",
+            partial(details.per_method, study, panels.LINK_WEIGHTS),
+        ),
+        Item(
+            "link-estimates",
+            "Estimated and true link quality",
+            "q_hat is the receiver's estimate. For dense messages it skips those that are wholly lost.",
+            partial(details.per_method, study, panels.ESTIMATES),
+        ),
+    ]
+
+
+def _ages(study: Study) -> list[Item]:
+    over_seeds = Item(
+        "aoi-over-time",
+        "Chunk AoI over time",
+        "The age of the newest copy of each chunk, as a mean over links since the previous evaluation.",
+        partial(curves, study, "recent_chunk_aoi", "time"),
+    )
+    return [
+        *[over_seeds] * isinstance(study.result, SweepResult),
+        Item(
+            "aoi-spread",
+            "Spread of chunk AoI over time",
+            "The mean over links since the previous evaluation, and the 10th to 90th percentile of the links.",
+            partial(details.per_method, study, panels.AGES),
+        ),
+        Item(
+            "aoi-per-link",
+            "AoI per link",
+            "Means over the run. Message AoI counts a message as fresh if any of it arrived, so it barely "
+            "moves with loss. Methods that send alike have the same ages, and their lines coincide.",
+            partial(details.age_distributions, study),
+        ),
+    ]
+
+
+def _internals(study: Study) -> list[Item]:
+    clock = "round" if _has_column(study, "round") else "time"
+    return [
+        Item(column.replace("_", "-"), title, caption, partial(curves, study, column, clock))
+        for column, (title, caption) in INTERNALS.items()
+        if _has_column(study, column)
+    ]
+
+
+def _run_overview(run: RunResult) -> Contents:
+    status = run.summary["status"]
+    tables = [
+        Item(
+            "summary",
+            "Summary",
+            "Figures that are unknown are left out.",
+            partial(summaries.run_summary, run),
+        ),
+        Item("nodes", "Nodes", "Attackers have honest = False.", lambda: run.nodes.dropna(axis=1, how="all")),
+    ]
+    about = f"{panels.method_of(run)} on {len(run.nodes):,} nodes, with seed {run.scenario['seed']}."
+    return Contents(
+        [f"One run of {about} One seed gives no confidence intervals; a sweep over seeds does."],
+        [f"Status: {status}. All figures end at {run.summary['time']:g} s."] * (status != "complete"),
+        {"Summary": tables},
+    )
+
+
+def _sweep_overview(sweep: SweepResult, study: Study) -> Contents:
+    statuses, seeds = sweep.runs["status"].value_counts(), sweep.runs["seed"].nunique()
+    counts = ", ".join(f"{count:,} {status}" for status, count in statuses.items())
+    introduction = [
+        f"Runs: {counts}. Seeds: {seeds}.",
+        *(f"{axis}: {', '.join(map(str, labels))}" for axis, labels in sweep.axes.items()),
+        f"Means and {LEVEL:.0%} t intervals are over seeds, and over nothing else."
+        if seeds > 1
+        else "With one seed there are no intervals, and a difference between methods may be chance.",
+    ]
+    caption = f"Over the complete runs. ± is half the {LEVEL:.0%} interval. Empty cells are unknown."
+    tables, warnings = [Item("means", "Means over seeds", caption, partial(summaries.means, study))], []
+    if sweep.tuned:
+        introduction.append(
+            f"Each method is shown at its best {' and '.join(sweep.tuned)} on validation data."
+        )
+        caption = "Where the choice is at the edge of an axis, a better value may lie beyond it."
+        tables.append(Item("chosen", "Chosen settings", caption, partial(summaries.chosen, study)))
+    if unfinished := len(sweep.runs) - statuses.get("complete", 0):
+        warnings.append(
+            f"{unfinished:,} of {len(sweep.runs):,} runs did not complete. They are in no mean, so a mean that "
+            "lacks some flatters its method. Each figure says which it lacks."
+        )
+        tables.append(
+            Item("unfinished", "Runs that did not complete", "", partial(summaries.unfinished, sweep))
+        )
+    return Contents(introduction, warnings, {"Summary": tables, "Comparisons": _comparisons(study)})
+
+
+def contents(result: Result) -> Contents:
+    study = Study(result)
+    whole = _sweep_overview(result, study) if isinstance(result, SweepResult) else _run_overview(result)
+    whole.sections.update(
+        {
+            "Learning": _learning(study),
+            "Bias": _bias(study),
+            "Age of information": _ages(study),
+            "Inside the methods": _internals(study),
+        }
+    )
+    return whole

@@ -34,8 +34,6 @@ class Panel:
     y: str
     draw: Callable[[Axes, RunResult, Look], Legend]
     note: str = ""
-    shared: bool = True
-    """Whether several of these can share their axes."""
 
     def obstacle(self, run: RunResult) -> str | None:
         if getattr(run, self.table)[self.column].notna().any():

@@ -36,7 +36,8 @@ class Sheet:
         count = len(titles)
         self._columns = min(count, columns or (2 if count == 4 else 3 if count <= 9 else 4))
         self._width = {1: 4.6, 2: 2.9}.get(self._columns, 2.15)
-        self._height, self._left, self._shared = self._width * aspect, 0.7, shared
+        self._height, self._shared = self._width * aspect, shared
+        self._left, self._below = 0.7, 0.5
         self._titles = [literal(title, int(self._width / 0.068)) for title in titles]
         self._bars: list[Axes] = []
         self._labels = "", ""
@@ -65,6 +66,19 @@ class Sheet:
         self._left = 0.3 + LETTER * max(len(line) for each in lines for line in each)
         self._height = max(0.9, len(names) * (0.09 + LINE * max(map(len, lines))))
 
+    def columns(self, names: Sequence[str]) -> None:
+        """Names the columns 0, 1, ..., at a slant if they would touch."""
+        labels = [literal(name, LABEL_LETTERS) for name in names]
+        longest = LETTER * max(len(line) for label in labels for line in label.splitlines() or [""])
+        self.axes[0].set_xticks(range(len(names)), labels)
+        self.axes[0].set_xlim(-0.5, len(names) - 0.5)
+        if longest > self._width / len(names) + 0.03:
+            self._below += 0.7 * longest
+            self._left = max(self._left, 0.75 * longest - self._width / len(names) / 2 + 0.1)
+            for axes in self.axes:
+                for label in axes.get_xticklabels():
+                    label.set(rotation=45, ha="right", rotation_mode="anchor")
+
     def colour_bar(self, colours: ScalarMappable, label: str) -> None:
         axes = self.figure.add_axes((0, 0, 1, 1))
         self.figure.colorbar(colours, axes).set_label(label, fontsize=NORMAL)
@@ -73,9 +87,9 @@ class Sheet:
 
     def finish(self, legend: Mapping[str, Artist] | None = None, notes: Iterable[str] = ()) -> Figure:
         framed = self.axes[0].axison
-        left, below = (self._left, 0.5) if framed else (0.15, 0.1)
+        left, below = (self._left, self._below) if framed else (0.15, 0.1)
         across = 0.7 if framed and not self._shared else 0.25
-        between = below if not self._shared else 0.1
+        between = below if not self._shared or len(self.axes) % self._columns else 0.1
         above = 0.14 + 0.15 * max(len(title.splitlines()) for title in self._titles)
         rows = math.ceil(len(self.axes) / self._columns)
         right = left + self._columns * (self._width + across) - across

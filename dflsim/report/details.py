@@ -1,0 +1,100 @@
+"""Figures of nodes and links. Seeds differ in those, so a sweep shows one run of each method."""
+
+from collections.abc import Callable
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from dflsim.report import panels
+from dflsim.report.facets import listed, selection_note
+from dflsim.report.graphs import run_graphs
+from dflsim.report.panels import Legend, Panel
+from dflsim.report.sheet import Sheet, scale_axis, spans_decades
+from dflsim.report.study import MOST_PANELS, WITH_RESULTS, Study
+from dflsim.report.style import NothingToPlot, key, name_of, unknown
+from dflsim.results.run import RunResult
+
+AGES = ("chunk_aoi", "mean_aoi", "peak_aoi")
+MOST_STEPS = 500
+
+
+def _examples(
+    study: Study, obstacle: Callable[[RunResult], str | None] = lambda run: None
+) -> tuple[dict[str, RunResult], list[str]]:
+    """A run of each method, from the last setting and the first seed that have the most, and notes."""
+    candidates = [
+        (setting, seed, runs)
+        for setting in reversed(study.settings())
+        for seed, runs in setting.runs.groupby("seed", sort=False)
+    ]
+    setting, seed, runs = max(candidates, key=lambda each: each[2]["status"].isin(WITH_RESULTS).sum())
+    shown, absent, reason = dict[str, RunResult](), [], "no run has results"
+    for method, rows in study.methods(runs).items():
+        row = rows.iloc[0]
+        if row["status"] not in WITH_RESULTS:
+            absent.append(f"{method} ({row['status']})")
+        elif len(shown) == MOST_PANELS:
+            absent.append(f"{method} (no room)")
+        elif missing := obstacle(study.run(row)):
+            absent.append(f"{method} (not known)")
+            reason = missing
+        else:
+            shown[method] = study.run(row)
+    if not shown:
+        raise NothingToPlot(reason)
+    place = f"One run of each method: {', '.join(filter(None, [setting.phrase, f'seed {seed}']))}."
+    return shown, [
+        place * bool(study.axes or study.runs["seed"].nunique() > 1),
+        selection_note(study, runs),
+        f"Not shown: {listed(absent)}." * bool(absent),
+    ]
+
+
+def _title(method: str, run: RunResult, with_bias: bool = False) -> str:
+    status = run.summary["status"]
+    title = method if status == "complete" else f"{method} ({status})"
+    return f"{title}\n{panels.bias_line(run)}".strip() if with_bias else title
+
+
+def per_method(study: Study, panel: Panel) -> Figure:
+    runs, notes = _examples(study, panel.obstacle)
+    titles = [_title(method, run, panel is panels.INFLUENCE) for method, run in runs.items()]
+    alike = len({tuple(run.nodes["node"]) for run in runs.values()}) == 1
+    sheet, legend = Sheet(titles, shared=alike), Legend()
+    for axes, (method, run) in zip(sheet.axes, runs.items(), strict=True):
+        legend |= panel.draw(axes, run, study.looks[method])
+        axes.set(xlabel=panel.x, ylabel=panel.y)
+    if panel is panels.CLASS_ACCURACY:
+        sheet.colour_bar(panels.accuracy_scale(), name_of("accuracy"))
+    sheet.label(panel.x, panel.y)
+    return sheet.finish(legend, [*notes, panel.note])
+
+
+def graph(study: Study) -> Figure:
+    runs, notes = _examples(study)
+    return run_graphs({_title(method, run, with_bias=True): run for method, run in runs.items()}, notes)
+
+
+def age_distributions(study: Study) -> Figure:
+    runs, notes = _examples(
+        study, lambda run: None if run.links["mean_aoi"].notna().any() else unknown("mean_aoi")
+    )
+    ages = [age for age in AGES if any(run.links[age].notna().any() for run in runs.values())]
+    sheet = Sheet([""] * len(ages), shared=False)
+    for axes, age in zip(sheet.axes, ages, strict=True):
+        for method, run in runs.items():
+            values = np.sort(run.links[age].dropna())
+            if len(values) < len(run.links):
+                notes.append(
+                    f"{method}: no {age} for {len(run.links) - len(values):,} of {len(run.links):,} links."
+                )
+            if len(values):
+                ranks = np.linspace(0, len(values) - 1, min(len(values), MOST_STEPS)).astype(int)
+                steps = np.r_[values[0], values[ranks]], np.r_[0, ranks + 1] / len(values)
+                every = max(1, len(ranks) // 4)
+                style = study.looks[method].line | {"markevery": (list(runs).index(method) % every, every)}
+                axes.step(*steps, where="post", **style)
+        scale_axis(axes, "x", age, spans_decades(np.concatenate([run.links[age] for run in runs.values()])))
+        axes.set(xlabel=name_of(age), ylabel="Share of links at or below" * (age == ages[0]))
+    legend = {_title(method, run): key(**study.looks[method].line) for method, run in runs.items()}
+    return sheet.finish(legend, notes)

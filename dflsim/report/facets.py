@@ -1,0 +1,131 @@
+"""A panel for each setting, and the notes that say what its means rest on."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from dflsim.analysis.statistics import LEVEL, Mean
+from dflsim.report.sheet import Sheet
+from dflsim.report.study import Setting, Study, fitting
+from dflsim.report.style import Look, key
+from dflsim.results.sweep import SweepResult
+
+MOST_LISTED = 8
+STOPPED = {"marker": "x", "ms": 5, "mew": 1, "linestyle": "none"}
+
+
+def listed(phrases: Iterable[str], separator: str = ", ") -> str:
+    phrases = list(dict.fromkeys(phrases))
+    more = f"{separator}and {len(phrases) - MOST_LISTED} more" * (len(phrases) > MOST_LISTED)
+    return separator.join(phrases[:MOST_LISTED]) + more
+
+
+def shortfall(runs: pd.DataFrame, known: int, lacking: str = "unknown") -> str:
+    """Why only `known` of the runs give a value, such as `2 diverged, 1 failed of 5`."""
+    counts = Counter(runs["status"])
+    counts[lacking] = counts.pop("complete", 0) - known
+    causes = ", ".join(f"{count} {cause}" for cause, count in counts.items() if count > 0)
+    return causes and f"{causes} of {len(runs)}"
+
+
+def seeds_note(seeds: Iterable[int]) -> str:
+    counts = sorted(set(seeds))
+    if counts in ([], [1]):
+        return "One seed, so there is no interval." * len(counts)
+    number = f"{counts[0]} to {counts[-1]}" if len(counts) > 1 else counts[0]
+    return f"Means over {number} seeds, with {LEVEL:.0%} t intervals{' (none for one seed)' * (1 in counts)}."
+
+
+def selection_note(study: Study, runs: pd.DataFrame) -> str:
+    if not study.tuned:
+        return ""
+    choices = []
+    for method, own in study.methods(runs).items():
+        labels = [[study.label(axis, row[axis]) for axis in study.tuned] for _, row in own.iterrows()]
+        texts = ["/".join("-" if label is None else str(label) for label in each) for each in labels]
+        choices.append(f"{method}: {' or '.join(dict.fromkeys(texts))}")
+    return f"At the {'/'.join(study.tuned)} with the best validation accuracy ({listed(choices, '; ')})."
+
+
+class Facets:
+    """Whatever draws a mean calls `count`, so that no run goes missing from a figure without a word."""
+
+    def __init__(self, study: Study, settings: list[Setting] | None = None) -> None:
+        self.study = study
+        self.settings, self._omission = fitting(settings or study.settings())
+        last = {list(setting.labels.items())[-1] for setting in self.settings if setting.labels}
+        columns = len(last) if 2 <= len(last) <= 4 and len(self.settings) % len(last) == 0 else None
+        self.sheet = Sheet([setting.title for setting in self.settings], columns=columns)
+        self._extras: dict[str, Artist] = {}
+        self._seeds: list[int] = []
+        self._drawn: set[str] = set()
+        self._shortfalls: list[str] = []
+        self._unknown: list[str] = []
+
+    def __iter__(self) -> Iterator[tuple[Axes, Setting]]:
+        return zip(self.sheet.axes, self.settings, strict=True)
+
+    def cells(self) -> Iterator[tuple[Axes, Setting, str, pd.DataFrame]]:
+        for axes, setting in self:
+            for method, runs in self.study.methods(setting.runs).items():
+                yield axes, setting, method, runs
+
+    def count(
+        self, method: str, place: str, runs: pd.DataFrame, known: int, lacking: str = "unknown"
+    ) -> None:
+        """`known` of these runs gave a value, and the other complete ones are `lacking`."""
+        if known:
+            self._drawn.add(method)
+        if not known and lacking == "unknown" and (runs["status"] == "complete").all():
+            self._unknown.append(method)
+        elif missing := shortfall(runs, known, lacking):
+            self._shortfalls.append(f"{method}{place and f' at {place}'}: {missing}")
+
+    def line(self, look: Look, mean: Mean, runs: pd.DataFrame) -> dict[str, Any]:
+        return self.point(look, mean, runs) | look.line
+
+    def point(self, look: Look, mean: Mean, runs: pd.DataFrame) -> dict[str, Any]:
+        """The style of a mean, which is hollow if it lacks some of its runs."""
+        self._seeds.append(mean.seeds)
+        if mean.seeds == len(runs):
+            return look.point
+        self._extras["mean that lacks some runs"] = key(**Look("#555555").point, mfc="white")
+        return look.point | {"mfc": "white"}
+
+    def stopped(self, look: Look) -> dict[str, Any]:
+        """The style of the last value of a run that did not complete."""
+        self._extras["where a run diverged or stopped"] = key(**STOPPED, color="#555555")
+        return STOPPED | {"color": look.colour}
+
+    def finish(self, sample: Callable[[Look], dict[str, Any]] | None, *notes: str) -> Figure:
+        """`sample` styles the legend's entries. Without it, methods are not listed."""
+        study, legend = self.study, dict[str, Artist]()
+        runs = study.runs.loc[sorted({index for setting in self.settings for index in setting.runs.index})]
+        if sample is not None:
+            absent = set(self._unknown) - self._drawn
+            legend = {
+                name: key(**sample(study.looks[name])) for name in study.methods(runs) if name not in absent
+            }
+        remarks = [
+            seeds_note(self._seeds),
+            *notes,
+            selection_note(study, runs),
+            self._omission,
+            f"Not known for {listed(self._unknown)}." * bool(self._unknown),
+            f"Not in the means: {listed(self._shortfalls, '; ')}." * bool(self._shortfalls),
+        ]
+        if not isinstance(study.result, SweepResult):
+            remarks = [*notes, f"Status: {study.result.summary['status']}." * bool(self._shortfalls)]
+        return self.sheet.finish(legend | self._extras, remarks)
+
+
+def keep_to_shares(axes: Axes, which: str, metric: str) -> None:
+    """An interval over few seeds may reach far outside what an accuracy or a bias can be."""
+    if metric in ("accuracy", "val_accuracy", "bias"):
+        low, high = axes.get_xlim() if which == "x" else axes.get_ylim()
+        axes.set(**{f"{which}lim": (max(low, -0.02), min(high, 1.02))})

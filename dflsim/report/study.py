@@ -1,0 +1,195 @@
+"""Sorts runs into methods and settings, so that only runs that differ in nothing but the seed are averaged."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dflsim.errors import InputError, suggestion
+from dflsim.report.panels import method_of
+from dflsim.report.style import Look
+from dflsim.results.files import read_table
+from dflsim.results.run import SCENARIO, RunResult
+from dflsim.results.sweep import Label, SweepResult
+from dflsim.scenario.schema import Scenario
+from dflsim.scenario.yaml_text import read_yaml
+
+Result = RunResult | SweepResult
+Where = Mapping[str, Any] | None
+
+METHOD_SECTIONS = ("aggregator", "compression")
+WITH_RESULTS = ("complete", "diverged", "interrupted")
+MOST_PANELS = 12
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One value of each axis that is not part of the method, and the runs there."""
+
+    labels: dict[str, Label]
+    runs: pd.DataFrame
+
+    @property
+    def title(self) -> str:
+        return "\n".join(f"{axis} = {label}" for axis, label in self.labels.items())
+
+    @property
+    def phrase(self) -> str:
+        return self.title.replace("\n", ", ")
+
+
+def blank(column: pd.Series) -> pd.Series:
+    """Where an axis does not apply."""
+    return column.isna() | (column == "")
+
+
+def _changes_the_method(sweep: SweepResult, bundle: str) -> bool:
+    """Whether runs that differ only in this bundle differ in aggregator or compression."""
+    runs = sweep.runs[sweep.runs["status"].isin(WITH_RESULTS)]
+    if runs.empty:
+        return False
+    groups = runs.groupby([*(axis for axis in sweep.axes if axis != bundle), "seed"], dropna=False)
+    folders = max((group["folder"] for _, group in groups), key=len)
+    scenarios = [read_yaml(sweep.folder / folder / SCENARIO) for folder in folders]
+    return any(each[section] != scenarios[0][section] for each in scenarios for section in METHOD_SECTIONS)
+
+
+def method_axes(sweep: SweepResult) -> list[str]:
+    """The axes whose combinations are the methods: those that get a colour, and are compared in pairs."""
+    free = [axis for axis in sweep.axes if axis not in sweep.tuned]
+    named = [axis for axis in free if isinstance(sweep.axes[axis][0], str)]
+
+    def is_method(axis: str) -> bool:
+        section = axis.partition(".")[0]
+        if section in Scenario.model_fields:
+            return section in METHOD_SECTIONS
+        return axis == "method" or _changes_the_method(sweep, axis)
+
+    if methods := list(filter(is_method, named)):
+        return sorted(methods, key=lambda axis: ("." in axis, axis == "compression"))
+    tweaks = [axis for axis in free if axis.partition(".")[0] in METHOD_SECTIONS]
+    return sorted(tweaks or named or free, key=lambda axis: len(sweep.axes[axis]))[:1]
+
+
+class Study:
+    """A sweep, or a run as a sweep of one. With `all_settings`, runs that `select` passed over count too."""
+
+    def __init__(self, result: Result, where: Where = None, all_settings: bool = False) -> None:
+        self.result, self.where = result, dict(where or {})
+        self.axes: dict[str, list[Label]] = {}
+        self.method_axes: list[str] = []
+        self.tuned: list[str] = []
+        if isinstance(result, SweepResult):
+            runs, self.axes, self.method_axes = result.runs, result.axes, method_axes(result)
+            if not all_settings and not set(result.tuned) & set(self.where):
+                self.tuned = result.tuned
+        else:
+            figures = {name: np.nan if each is None else each for name, each in result.summary.items()}
+            runs = pd.DataFrame([figures | {"seed": result.scenario["seed"], "selected": True}])
+        self.conditions = [axis for axis in self.axes if axis not in self.method_axes + self.tuned]
+        self._method = pd.Series([self._method_name(row) for row in runs.to_dict("records")], runs.index)
+        # Numbered before any run is filtered out, so that a method looks the same in every slice.
+        self.looks = {name: Look.numbered(index) for index, name in enumerate(self._method.unique())}
+        self.runs = self._narrowed(runs[runs["selected"]] if self.tuned else runs)
+        self._metrics: dict[str, pd.DataFrame] = {}
+        self._loaded: dict[str, RunResult] = {}
+
+    def label(self, axis: str, cell: Any) -> Label | None:
+        """As the axis has it: a table may have turned 10 into 10.0."""
+        return next((label for label in self.axes[axis] if label == cell), None)
+
+    def _method_name(self, row: Mapping[Any, Any]) -> str:
+        if isinstance(self.result, RunResult):
+            return method_of(self.result)
+        parts: list[str] = []
+        for axis in self.method_axes:
+            if (label := self.label(axis, row[axis])) is not None:
+                plain = not parts and "." not in axis and isinstance(label, str)
+                parts.append(str(label) if plain else f"{axis} = {label}")
+        return ", ".join(parts) or "as in the scenario"
+
+    def _narrowed(self, runs: pd.DataFrame) -> pd.DataFrame:
+        choices = self.axes | {"seed": runs["seed"].unique().tolist()}
+        for axis, wanted in self.where.items():
+            if axis not in choices:
+                raise InputError(f"where: '{axis}' is not an axis; {suggestion(str(axis), choices)}")
+            labels = list(wanted) if isinstance(wanted, list | tuple) else [wanted]
+            for label in labels:
+                if label not in choices[axis]:
+                    hint = suggestion(str(label), map(str, choices[axis]))
+                    raise InputError(f"where: {axis} has no value {label!r}; {hint}")
+            runs = runs[runs[axis].isin(labels) | blank(runs[axis])]
+        if runs.empty:
+            raise InputError(f"where: no run matches {self.where}")
+        return runs
+
+    def methods(self, runs: pd.DataFrame | None = None) -> dict[str, pd.DataFrame]:
+        """The runs of each method that has any, in the sweep's order."""
+        runs = self.runs if runs is None else runs
+        names = self._method.loc[runs.index].to_numpy()
+        return {name: runs[names == name] for name in self.looks if name in names}
+
+    def settings(self, axes: Sequence[str] | None = None) -> list[Setting]:
+        """A run to which an axis does not apply, such as a baseline, is at each of that axis's values."""
+        axes = self.conditions if axes is None else axes
+        found = {}
+        for labels, runs in self._split(self.runs, axes):
+            applied = {axis: label for axis, label in labels.items() if not blank(runs[axis]).all()}
+            found[tuple(runs.index)] = Setting(applied, runs)
+        return list(found.values())
+
+    def _split(
+        self, runs: pd.DataFrame, axes: Sequence[str]
+    ) -> Iterator[tuple[dict[str, Label], pd.DataFrame]]:
+        if not axes:
+            yield {}, runs
+            return
+        column = runs[axes[0]]
+        present, everywhere = set(column), blank(column)
+        for label in [label for label in self.axes[axes[0]] if label in present] or [""]:
+            for labels, part in self._split(runs[(column == label) | everywhere], axes[1:]):
+                yield {axes[0]: label} | labels, part
+
+    def metrics(self, runs: pd.DataFrame) -> list[pd.DataFrame]:
+        """Of those of the runs that have results."""
+        if isinstance(self.result, RunResult):
+            return [self.result.metrics] * len(runs)
+        folders = runs["folder"][runs["status"].isin(WITH_RESULTS)]
+        for folder in set(folders) - set(self._metrics):
+            self._metrics[folder] = read_table(self.result.folder / folder / "metrics.csv")
+        return [self._metrics[folder] for folder in folders]
+
+    def run(self, row: pd.Series) -> RunResult:
+        if isinstance(self.result, RunResult):
+            return self.result
+        if row["folder"] not in self._loaded:
+            self._loaded[row["folder"]] = self.result.run(row)
+        return self._loaded[row["folder"]]
+
+    def knows(self, metric: str) -> bool:
+        return metric in self.runs and bool(self.runs[metric].notna().any())
+
+    @property
+    def headline(self) -> str:
+        """The figure that methods are ranked by."""
+        return next(filter(self.knows, ("accuracy", "loss", "chunk_aoi", "mean_aoi")), "accuracy")
+
+
+def finals(runs: pd.DataFrame, metric: str) -> pd.Series:
+    """The known values of the complete runs, by seed."""
+    counted = (runs["status"].to_numpy() == "complete") & np.isfinite(values := runs[metric].to_numpy(float))
+    return pd.Series(values[counted], runs["seed"].to_numpy()[counted])
+
+
+def fitting(settings: list[Setting]) -> tuple[list[Setting], str]:
+    """As many as a figure has room for, and a note if that is not all of them."""
+    shown = settings
+    for axis in reversed(list(settings[0].labels)[1:]):
+        if len(shown) > MOST_PANELS:
+            first = settings[0].labels[axis]
+            shown = [setting for setting in shown if setting.labels.get(axis, first) == first]
+    if len(shown) > MOST_PANELS:
+        shown = [shown[index] for index in np.linspace(0, len(shown) - 1, MOST_PANELS).astype(int)]
+    return shown, f"Only {len(shown)} of {len(settings)} settings are shown." * (shown is not settings)
