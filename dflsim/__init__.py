@@ -14,9 +14,12 @@ if TYPE_CHECKING:
     from dflsim.learning.datasets import Dataset
     from dflsim.learning.models import Model
     from dflsim.learning.partitions import Partition
-    from dflsim.network.channels import Channel
+    from dflsim.messages import Message
+    from dflsim.network.channels import Channel, LinkState
     from dflsim.network.topologies import Topology
+    from dflsim.node import Node
     from dflsim.report import plots
+    from dflsim.results.evaluation import Snapshot
     from dflsim.results.run import RunResult
     from dflsim.results.sweep import SweepResult
     from dflsim.scenario.schema import Scenario
@@ -28,12 +31,16 @@ __all__ = [
     "Data",
     "Dataset",
     "InputError",
+    "LinkState",
+    "Message",
     "Model",
+    "Node",
     "Partition",
     "Quantizer",
     "RunResult",
     "Scenario",
     "ScenarioWarning",
+    "Snapshot",
     "Sparsifier",
     "SweepResult",
     "Topology",
@@ -57,8 +64,11 @@ _HOMES = {
     "learning.datasets": ("Dataset",),
     "learning.models": ("Model",),
     "learning.partitions": ("Partition",),
-    "network.channels": ("Channel",),
+    "messages": ("Message",),
+    "network.channels": ("Channel", "LinkState"),
     "network.topologies": ("Topology",),
+    "node": ("Node",),
+    "results.evaluation": ("Snapshot",),
     "results.run": ("RunResult",),
     "results.sweep": ("SweepResult",),
     "scenario.schema": ("Scenario",),

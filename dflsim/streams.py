@@ -1,7 +1,7 @@
 """Random streams keyed by (seed, purpose, node or link), so that no draw disturbs another."""
 
 import hashlib
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.random.bit_generator import ISeedSequence
@@ -20,7 +20,7 @@ class _HashedKey(ISeedSequence):
 
 def stream(seed: int, purpose: str, *key: int) -> np.random.Generator:
     """The generator for one purpose of one node or link."""
-    return np.random.Generator(np.random.PCG64(_HashedKey(seed, purpose, *key)))
+    return np.random.Generator(np.random.PCG64(cast(Any, _HashedKey(seed, purpose, *key))))
 
 
 def integer_seed(seed: int, purpose: str, *key: int) -> int:

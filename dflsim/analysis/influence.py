@@ -58,7 +58,7 @@ class Influence:
             np.save(self._record, array)
 
     def update_weights(self, final: Sequence[int]) -> NDArray[np.float64] | None:
-        """For each node, the summed weight of its updates in the mean of these versions. None if not linear."""
+        """Each node's updates' summed weight in the mean of these versions. None if mixing was not linear."""
         if not self._linear:
             return None
         sample, totals = len(self._chunks), np.zeros(self._nodes)

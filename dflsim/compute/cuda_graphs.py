@@ -67,3 +67,7 @@ class Replayer:
         for position in changing:
             arguments[position].copy_(used[position])
         return (graph.result if nodes == 1 else graph.result[:nodes]).clone()
+
+
+def replayer_for(device: torch.device, wanted: bool) -> Replayer | None:
+    return Replayer(cuda_capture()) if wanted and device.type == "cuda" else None

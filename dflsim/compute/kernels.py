@@ -2,13 +2,13 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dflsim.compute import rewrites
@@ -27,7 +27,8 @@ _GLOBAL_STATE = threading.RLock()
 def row_losses(outputs: Tensor, targets: Tensor) -> Tensor:
     if targets.is_floating_point():
         return (outputs - targets).square().sum(-1) / 2
-    return F.cross_entropy(outputs, targets, reduction="none")
+    # Cross-entropy. Under vmap, F.cross_entropy runs in Python and imports sympy.
+    return -outputs.log_softmax(1).gather(1, targets.unsqueeze(1)).squeeze(1)
 
 
 def agree(first: Sequence[Tensor], second: Sequence[Tensor], tolerance: float = 1e-3) -> bool:
@@ -105,21 +106,25 @@ class Kernels:
             raise InputError(f"model: it has {outputs.shape[1]} outputs, and the data need {expected[1]}")
         return outputs
 
-    def example(self, purpose: Purpose, size: int, variant: int) -> list[Tensor]:
-        """Fresh arguments for a kernel, without its noise."""
-        vector, batch = self._vector.clone(), self._examples(size, variant)
+    def _example_vector(self, variant: int) -> Tensor:
+        vector = self._vector.clone()
         if variant:
             # Layers that start at zero would otherwise hide what lies behind them.
             count = sum(each.numel() for each in self.flat.parameters.values())
             nudge = np.random.default_rng(variant).random(count, np.float32)
             vector[:count] += (torch.from_numpy(nudge).to(self._device) - 0.5) / 100
-        return self.flat.views(vector, self._counters.clone()) + batch[: 1 if purpose == "outputs" else 3]
+        return vector
+
+    def example(self, purpose: Purpose, size: int, variant: int) -> list[Tensor]:
+        """Fresh arguments for a kernel, without its noise."""
+        batch = self._examples(size, variant)[: 1 if purpose == "outputs" else 3]
+        return self.flat.views(self._example_vector(variant), self._counters.clone()) + batch
 
     def _trace(self, purpose: Purpose, size: int) -> Kernel:
         function, attributes = partial(self._run, purpose), self._attributes()
         try:
             checked = self.example(purpose, size, 1)
-            with rewrites.ChannelsLast():
+            with rewrites.ChannelsLast() if self._device.type == "cpu" else nullcontext():
                 recording = record(function, self.example(purpose, size, 0))
             expected = [*record(function, checked).outputs, *checked]
             if self._attributes() != attributes:
@@ -141,9 +146,10 @@ class Kernels:
         kernel.convolves = any(node.target is aten.convolution.default for node in recording.graph.nodes)
         kernel.alters_inputs = not torch.equal(checked[len(self.flat.names)], self._examples(size, 1)[0])
         if self.batches(kernel):
-            shared = range(len(self.flat.names), len(self.flat.names) + (purpose == "outputs"))
-            kernel.many = rewrites.for_many_nodes(recording, shared)
-            if not self._batches_alike(kernel, self.example(purpose, size, 1), shared, expected[0]):
+            own = len(self.flat.names)
+            shared, buffers = range(own, own + (purpose == "outputs")), range(len(self.flat.parameters), own)
+            kernel.many = rewrites.for_many_nodes(recording, shared, buffers, self._device)
+            if not self._batches_alike(kernel, purpose, size, expected[: 1 + own]):
                 kernel.many = None
         return kernel
 
@@ -155,19 +161,18 @@ class Kernels:
         assert kernel.one is not None
         return [*kernel.one(*arguments, *self._noise(kernel)), *arguments]
 
-    def _batches_alike(
-        self, kernel: Kernel, arguments: list[Tensor], shared: range, expected: Tensor
-    ) -> bool:
+    def _batches_alike(self, kernel: Kernel, purpose: Purpose, size: int, expected: list[Tensor]) -> bool:
+        """Whether the second of two nodes, laid out as in a run, gets the result and the buffers expected."""
         assert kernel.many is not None
-        arguments += self._noise(kernel)
-        pair = [
-            each if position in shared else torch.stack([each, each])
-            for position, each in enumerate(arguments)
-        ]
+        vectors = torch.stack([self._example_vector(variant) for variant in (0, 1)])
+        tensors = self.flat.views(vectors, self._counters.repeat(2, 1))
+        batch = list(map(torch.stack, zip(self._examples(size, 0), self._examples(size, 1), strict=True)))
+        noise = [torch.stack([each, each]) for each in self._noise(kernel)]
         try:
-            return agree([kernel.many(*pair)[0][1]], [expected])
+            (result,) = kernel.many(*tensors, *([batch[0][1]] if purpose == "outputs" else batch), *noise)
         except RuntimeError:
             return False
+        return agree([each[1] for each in (result, *tensors)], expected)
 
     def _attributes(self) -> list[Any]:
         """What a replay would fail to change."""

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from dflsim.compression.feedback import RESIDUAL
-from dflsim.compute.cuda_graphs import Replayer, cuda_capture
+from dflsim.compute.cuda_graphs import replayer_for
 from dflsim.compute.kernels import Kernel, Kernels
 from dflsim.compute.minibatches import Minibatches
 from dflsim.compute.planning import Work, task_bytes
@@ -62,7 +62,7 @@ class Learner:
         minibatches = Minibatches(
             split.shards, scenario.train.batch_size, scenario.train.steps, scenario.seed
         )
-        replayer = Replayer(cuda_capture()) if self._cuda and scenario.compute.cuda_graphs else None
+        replayer = replayer_for(store.device, scenario.compute.cuda_graphs)
         self._trainer = Trainer(
             scenario.train,
             training,

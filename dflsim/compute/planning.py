@@ -16,7 +16,7 @@ CUDA_TASK_SHARE = 1 / 8
 
 
 def task_bytes(device: torch.device) -> int:
-    """The memory that one task may use: about a CPU's cache, or a share of the card's. Larger waves are split."""
+    """Waves are split into tasks of this size: about a CPU's cache, or a share of the card's memory."""
     if device.type == "cuda":
         return int(torch.cuda.get_device_properties(device).total_memory * CUDA_TASK_SHARE)
     return CPU_TASK_BYTES

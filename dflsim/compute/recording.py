@@ -76,9 +76,9 @@ def _has_effect(node: fx.Node) -> bool:
 
 
 def _generator_states(device: torch.device) -> Any:
-    _, key, *position = np.random.get_state()  # noqa: NPY002
+    numpy_state = [np.asarray(each).tobytes() for each in np.random.get_state()]  # noqa: NPY002
     on_device = torch.cuda.get_rng_state(device).tolist() if device.type == "cuda" else None
-    return random.getstate(), bytes(key), position, torch.get_rng_state().numpy().tobytes(), on_device
+    return random.getstate(), numpy_state, torch.get_rng_state().numpy().tobytes(), on_device
 
 
 class _NoValues(TorchFunctionMode):

@@ -14,6 +14,8 @@ from dflsim.compute.recording import Recording, aten
 LEAST_ONEDNN_PRODUCTS = 2**21
 """Multiplications in a matrix product from which oneDNN's set-up time pays off."""
 
+VECTOR_WIDTH = 16
+
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
 
 
@@ -31,26 +33,67 @@ class ChannelsLast(TorchFunctionMode):
 def for_one_node(recording: Recording, device: torch.device) -> Callable[..., Any]:
     """Large matrix products go to oneDNN, which uses a CPU's widest instructions where MKL may not."""
     graph = _copy(recording.graph)
-    for node in list(graph.nodes) if HAS_ONEDNN and device.type == "cpu" else ():
-        if node.target not in (aten.mm.default, aten.addmm.default) or node.kwargs:
-            continue
-        *bias, left, right = node.args
-        (rows, inner), dtype = left.meta["example"]
-        columns = right.meta["example"][0][1]
-        plain_bias = all(each.meta["example"][0] == (columns,) for each in bias)
-        if (
-            dtype == torch.float32
-            and plain_bias
-            and math.prod((rows, inner, columns)) >= LEAST_ONEDNN_PRODUCTS
-        ):
-            with graph.inserting_before(node):
-                transposed = right.target is aten.t.default
-                weight = right.args[0] if transposed else graph.call_function(aten.t.default, (right,))
-            node.target = _onednn_linear
-            node.args = (left, weight, *bias)
-            if transposed and not right.users:
-                graph.erase_node(right)
+    for node, sizes in _products(graph) if HAS_ONEDNN and device.type == "cpu" else ():
+        if math.prod(sizes) >= LEAST_ONEDNN_PRODUCTS:
+            _replace_product(node, _onednn_linear)
     return _compile(graph, recording)
+
+
+def for_many_nodes(
+    recording: Recording, shared: range, buffers: range, device: torch.device
+) -> Callable[..., Any]:
+    """The function over a leading dimension of nodes, which all but the `shared` inputs have."""
+    graph = _copy(recording.graph)
+    inputs = [node for node in graph.nodes if node.op == "placeholder"]
+    by_node = {node for position, node in enumerate(inputs) if position not in shared}
+    for node in graph.nodes:
+        if by_node.intersection(node.all_input_nodes):
+            by_node.add(node)
+        # Under vmap, strides are no longer the recorded ones.
+        if node.target in (aten.view.default, aten._unsafe_view.default):
+            node.target = aten.reshape.default
+    for node, (rows, _, columns) in _products(graph) if device.type == "cpu" else ():
+        left, right = node.args[-2:]
+        if HAS_ONEDNN and shared and left not in by_node and right in by_node:
+            _replace_product(node, _linear_on_shared_rows)
+        elif columns < min(rows, VECTOR_WIDTH):
+            _replace_product(node, _transposed_linear)
+    dimensions = tuple(None if position in shared else 0 for position in range(len(inputs)))
+    batched = torch.vmap(_compile(graph, recording), dimensions)
+
+    def call(*arguments: Tensor) -> Any:
+        # Under vmap, BatchNorm silently drops its updates to statistics that are not contiguous.
+        dense = [
+            each.contiguous() if position in buffers else each for position, each in enumerate(arguments)
+        ]
+        result = batched(*dense)
+        for position in buffers:
+            arguments[position].copy_(dense[position])
+        return result
+
+    return call
+
+
+def _products(graph: fx.Graph) -> list[tuple[Any, tuple[int, int, int]]]:
+    """The plain float32 matrix products, with their rows, inner length and columns."""
+    found = []
+    for node in graph.nodes:
+        if node.target in (aten.mm.default, aten.addmm.default) and not node.kwargs:
+            *bias, (left, dtype), (right, _) = (argument.meta["example"] for argument in node.args)
+            if dtype == torch.float32 and all(shape == right[1:] for shape, _ in bias):
+                found.append((node, (*left, right[1])))
+    return found
+
+
+def _replace_product(node: Any, linear: Callable[..., Tensor]) -> None:
+    """`linear` takes its arguments as F.linear does."""
+    *bias, left, right = node.args
+    transposed = right.target is aten.t.default
+    with node.graph.inserting_before(node):
+        weight = right.args[0] if transposed else node.graph.call_function(aten.t.default, (right,))
+    node.target, node.args = linear, (left, weight, *bias)
+    if not right.users:
+        node.graph.erase_node(right)
 
 
 def _onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -61,16 +104,28 @@ def _onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -
     return torch.ops.mkldnn._linear_pointwise.default(inputs, weight, bias, "none", [], "")
 
 
-def for_many_nodes(recording: Recording, shared: range) -> Callable[..., Any]:
-    """The function over a leading dimension of nodes, which all but the `shared` inputs have."""
-    graph = _copy(recording.graph)
-    for node in graph.nodes:
-        # Under vmap, strides are no longer the recorded ones.
-        if node.target in (aten.view.default, aten._unsafe_view.default):
-            node.target = aten.reshape.default
-    inputs = sum(node.op == "placeholder" for node in graph.nodes)
-    dimensions = tuple(None if position in shared else 0 for position in range(inputs))
-    return torch.vmap(_compile(graph, recording), dimensions)
+def _transposed_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """For results too narrow to fill a vector register."""
+    product = weight.mm(inputs.t()).t()
+    return product if bias is None else product + bias
+
+
+class _SideBySide(torch.autograd.Function):
+    """Many nodes' layers on the same rows are one wide layer."""
+
+    @staticmethod
+    def setup_context(*_: Any) -> None:
+        """No gradient is taken."""
+
+    @staticmethod
+    def vmap(_: Any, dimensions: tuple[None, int], inputs: Tensor, weights: Tensor) -> tuple[Tensor, int]:
+        weights = weights.movedim(dimensions[1], 0)
+        return _onednn_linear(inputs, weights.flatten(0, 1)).unflatten(1, weights.shape[:2]), 1
+
+
+def _linear_on_shared_rows(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    product = _SideBySide.apply(inputs, weight)
+    return product if bias is None else product + bias
 
 
 def _copy(graph: fx.Graph) -> fx.Graph:

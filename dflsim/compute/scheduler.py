@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 import torch
 
 
@@ -33,6 +34,8 @@ class Workers:
         self._pool = ThreadPoolExecutor(threads, "dflsim", _prepare_thread)
 
     def __enter__(self) -> Self:
+        # Once it has freed a block this large, glibc reuses smaller ones instead of mapping each afresh.
+        np.empty(31 * 2**20, np.uint8)
         self._torch_threads = torch.get_num_threads()
         return self
 

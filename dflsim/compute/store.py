@@ -32,7 +32,12 @@ class Store:
         if (missing := rows - len(self._free)) <= 0:
             return
         old, size = self.matrix, len(self.matrix) + missing
-        self.matrix = torch.empty(size + size // 4, old.shape[1], device=self.device)
+        shape = size + size // 4, old.shape[1]
+        if self.device.type == "cpu":
+            # NumPy asks for huge pages, which are several times cheaper to touch for the first time.
+            self.matrix = torch.from_numpy(np.empty(shape, np.float32))
+        else:
+            self.matrix = old.new_empty(shape)
         for row in self.rows.values():
             self.matrix[row] = old[row]
         self._free[:0] = range(len(self.matrix) - 1, len(old) - 1, -1)

@@ -59,7 +59,7 @@ class Simulation:
             self.timeline.process(self._outages(outages, partial(self._switch_link, self.links[index])))
 
     def windows(self) -> Iterator[tuple[Log, bool]]:
-        """Runs to the end, pausing where the scenario alone decides. Yields the log, and whether to evaluate."""
+        """Pauses where the scenario alone decides, and yields the log and whether to evaluate."""
         log, step, limit = self._log, self.timeline.step, self.plan.window_steps
         while not self._finished:
             self._evaluate = False

@@ -34,8 +34,11 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 
 
 def build_module(model: Model, shape: DataShape, seed: int, key: int = 0) -> nn.Module:
-    """The initial model of node `key`, or with key 0 the shared one."""
-    with seeded(integer_seed(seed, "model", key), torch.device("cpu")):
+    """The initial model of node `key`.
+
+    Key 0 is the shared one. It is what `torch.manual_seed(seed)` gives, so plain PyTorch can start alike.
+    """
+    with seeded(integer_seed(seed, "model", key) if key or seed >> 32 else seed, torch.device("cpu")):
         return model.build(shape).float()
 
 

@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test bench gpu-check findings
+
+demo: .venv/installed
+	$(BIN)/dflsim run quickstart
+
+test: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest -n auto --maxprocesses 4
+
+bench: .venv/installed
+	$(BIN)/python -m benchmarks.bench
+
+gpu-check: .venv/installed
+	$(BIN)/python -m benchmarks.gpu_check
+
+findings: .venv/installed
+	$(BIN)/python -m benchmarks.findings
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@

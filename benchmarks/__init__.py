@@ -1,0 +1,1 @@
+"""Speed comparisons and the findings. None of this is installed with dflsim."""

@@ -1,0 +1,7 @@
+# DFL-AA: networks of 20, 40 and 80 nodes.
+extends: emnist.yaml
+sweep:
+  axes:
+    topology.nodes: [20, 40, 80]
+    aggregator: [dflaa, soft_dsgd, swift, fixed_mix, ad_psgd, local]
+  seeds: [0, 1, 2]
