@@ -1,5 +1,6 @@
 """Hashes of files and of Python objects, for telling whether a stored run is still the one asked for."""
 
+import dis
 import functools
 import hashlib
 import re
@@ -22,7 +23,8 @@ _LIBRARIES = [
         Path(__file__).parent,
     )
 ]
-_BOOKKEEPING = re.compile(r"__\w+__|_abc_impl|model_post_init")
+_READS_A_GLOBAL = ("LOAD_GLOBAL", "LOAD_NAME")
+_BOOKKEEPING = re.compile(r"(?!__private_attributes__)__\w+__|_abc_impl|model_post_init")
 
 
 def file_digest(path: Path) -> str:
@@ -117,7 +119,8 @@ def _is_method(member: Any) -> bool:
 
 
 def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+    """The globals that code reads. `co_names` would also give attributes that share a global's name."""
+    yield from (each.argval for each in dis.get_instructions(code) if each.opname in _READS_A_GLOBAL)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _names(constant)

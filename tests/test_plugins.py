@@ -138,6 +138,17 @@ def test_a_class_with_no_source_file_is_told_apart_by_its_code():
     assert define("self.power") == define("self.power") != define("-self.power")
 
 
+def test_a_fingerprint_follows_the_globals_that_are_read_and_no_others():
+    names = {"__name__": "__main__", "SCALE": 1}
+    exec(RULE.format(weight="self.power * SCALE", imports=""), names)
+    before = fingerprint(names["Power"])
+    names["power"] = 5
+    names["Power"]().weigh([], None)
+    assert fingerprint(names["Power"]) == before
+    names["SCALE"] = 2
+    assert fingerprint(names["Power"]) != before
+
+
 def test_graphs_arrays_and_factories_survive_overrides_and_count_in_identity():
     def source(nodes=4, fill=0.0, width=2):
         rows, labels = np.full((4, 2), fill), np.array([0, 1, 0, 1])

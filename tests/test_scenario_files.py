@@ -80,6 +80,7 @@ BOMB = "a: &a [1,1,1,1,1,1,1,1,1]\n" + "".join(
         ("aggregator: [dflaa, swift]", ["aggregator", "expected a name"]),
         ("train:\n\tlr: 0.1", ["line 2", "tab"]),
         ("seed: 1\ntrain: {lr: 0.1", ["not valid YAML", "line 2"]),
+        ("seed:\xa01\nduration: 5", ["line 2", "non-breaking space"]),
         ("seed: 1\n---\nseed: 2", ["line 2", "single document"]),
         ("seed: !!python/name:os.getcwd ''", ["line 1", "not valid YAML"]),
         ("source,target\n0,1", ["a scenario is a mapping"]),

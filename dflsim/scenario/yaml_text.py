@@ -56,6 +56,10 @@ def _syntax_problem(error: Exception) -> str:
         return "YAML does not allow a tab here; use spaces"
     if hasattr(error, "position"):
         return f"not UTF-8 text ({problem})"
+    if mark := getattr(error, "problem_mark", None):
+        lines = (mark.buffer or "").splitlines()[max(0, mark.line - 1) : mark.line + 1]
+        if "\N{NO-BREAK SPACE}" in "".join(lines):
+            return "this line or the one above has a non-breaking space; use a plain one"
     context, start = getattr(error, "context", None), getattr(error, "context_mark", None)
     return f"not valid YAML: {problem}" + (f" ({context}, from line {start.line + 1})" if start else "")
 
