@@ -142,9 +142,12 @@ def test_replaying_from_fixed_memory_changes_nothing(monkeypatch):
 
     def final_models(scenario):
         seen = []
-        dflsim.run(
-            scenario, device="cpu", callbacks=[lambda s: seen.append([s.weights(node) for node in range(7)])]
-        )
+
+        def keep(snapshot):
+            seen.append([snapshot.weights(node) for node in range(7)])
+
+        # As on CUDA, one thread uses the graphs.
+        dflsim.run(scenario, device="cpu", threads=1, callbacks=[keep])
         return torch.stack(seen[-1])
 
     scenario = {**BATCHED, "nodes": {"period": {"uniform": [0.3, 1]}}, "train": {"momentum": 0.9}}
