@@ -64,6 +64,7 @@ def test_run_writes_a_folder_named_for_its_identity_and_refuses_another_there():
         (["check", "tiny.yaml", "--set", "channel.los=1"], "did you mean 'loss'?\n"),
         (["check", "tiny.yaml", "--set", "topology.nodes=100000000"], "nodes"),
         (["sweep", "tiny.yaml", "--workers", "1", "--scheduler", "x"], "does not go with"),
+        (["sweep", "tiny.yaml", "--scheduler", "tpc://127.0.0.1:1"], "unknown address scheme"),
         (["topology", "gone.csv"], "gone.csv"),
         (["report", "gone"], "no such folder"),
         (["init", "quickstrat"], "did you mean 'quickstart'"),

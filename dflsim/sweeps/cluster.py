@@ -35,12 +35,15 @@ def connected(scheduler: Any) -> Iterator[Any]:
     """A Dask client for an address or a cluster object. A client that is given stays open."""
     try:
         from distributed import Client
+        from distributed.comm import get_address_host
     except ImportError:
         raise InputError("a scheduler needs Dask: pip install 'dflsim[cluster]'") from None
     if isinstance(scheduler, Client):
         yield scheduler
         return
     try:
+        if isinstance(scheduler, str):
+            get_address_host(scheduler)  # A client that is given a malformed address hangs as it closes.
         client = Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"cannot reach the Dask scheduler at {scheduler}: {error}") from None
