@@ -6,17 +6,19 @@ from matplotlib.figure import Figure
 
 from dflsim.analysis.statistics import mean_over_seeds, paired_difference
 from dflsim.errors import InputError, suggestion
-from dflsim.report.facets import Facets, keep_to_shares
+from dflsim.report.facets import Facets, keep_possible
 from dflsim.report.sheet import scale_axis, spans_decades
 from dflsim.report.study import Study, blank, finals
-from dflsim.report.style import Look, NothingToPlot, literal, name_of, unknown
+from dflsim.report.style import Look, NothingToPlot, Style, label_text, name_of, refuse_misspelt, unknown
+from dflsim.results.sweep import Label
 
-BARS = {"elinewidth": 1, "capsize": 0}
-SEEDS = {"marker": "|", "ms": 4, "mew": 0.7, "alpha": 0.6, "linestyle": "none"}
+BARS: Style = {"elinewidth": 1, "capsize": 0}
+SEEDS: Style = {"marker": "|", "ms": 4, "mew": 0.7, "alpha": 0.6, "linestyle": "none"}
 TICKS = "Small ticks are single seeds."
 
 
 def _require(study: Study, metric: str) -> None:
+    refuse_misspelt(metric, study.runs.select_dtypes("number"))
     if metric.endswith("_to_target") and metric in study.runs and study.knows("accuracy"):
         if not study.knows(metric):
             raise NothingToPlot("no run reached the target")
@@ -25,7 +27,7 @@ def _require(study: Study, metric: str) -> None:
 
 
 def _stopped(runs: pd.DataFrame, metric: str) -> pd.Series:
-    """A stopped run's accuracy is worth seeing, but its loss is off any scale and its totals are cut short."""
+    """Only accuracies: a stopped run's loss is off any scale, and its totals are cut short."""
     return runs[metric][(runs["status"] != "complete") & metric.endswith("accuracy")].dropna()
 
 
@@ -33,12 +35,21 @@ def _lacking(metric: str) -> str:
     return "short of the target" if metric.endswith("_to_target") else "unknown"
 
 
+def _caveat(study: Study, metric: str) -> str:
+    distance = (
+        "See also consensus distance"
+        if study.knows("consensus_distance")
+        else "Consensus distance is unknown"
+    )
+    return f"{distance}: nodes that never mix can score a bias of 0." * (metric == "bias")
+
+
 def _is_logarithmic(study: Study, metric: str) -> bool:
     values = finals(study.runs, metric)
     return not metric.endswith(("accuracy", "bias")) and bool((values > 0).all()) and spans_decades(values)
 
 
-def final(study: Study, metric: str, *notes: str) -> Figure:
+def final(study: Study, metric: str) -> Figure:
     _require(study, metric)
     facets, methods = Facets(study), list(study.methods())
     for axes, setting, method, runs in facets.cells():
@@ -54,9 +65,9 @@ def final(study: Study, metric: str, *notes: str) -> Figure:
             axes.plot(stopped, np.full(len(stopped), row + 0.25), **facets.stopped(look))
     facets.sheet.rows(methods)
     scale_axis(facets.sheet.axes[0], "x", metric, _is_logarithmic(study, metric))
-    keep_to_shares(facets.sheet.axes[0], "x", metric)
+    keep_possible(facets.sheet.axes[0], "x", metric)
     facets.sheet.label(name_of(metric), "")
-    return facets.finish(None, TICKS * (study.runs["seed"].nunique() > 1), *notes)
+    return facets.finish(None, TICKS * (study.runs["seed"].nunique() > 1), _caveat(study, metric))
 
 
 def against(study: Study, axis: str, metric: str) -> Figure:
@@ -80,7 +91,7 @@ def against(study: Study, axis: str, metric: str) -> Figure:
                 mean = mean_over_seeds(finals(cell, metric))
                 means.append(mean.value)
                 if len(cell):
-                    here = ", ".join(filter(None, [f"{axis} = {label}", setting.phrase]))
+                    here = ", ".join(filter(None, [f"{axis} = {label_text(label)}", setting.phrase]))
                     facets.count(method or "runs", here, cell, mean.seeds, _lacking(metric))
                 if mean.seeds:
                     style = facets.point(look, mean, cell)
@@ -88,17 +99,19 @@ def against(study: Study, axis: str, metric: str) -> Figure:
                 if len(stopped := _stopped(cell, metric)):
                     axes.plot(np.full(len(stopped), place), stopped, **facets.stopped(look))
             if numeric:
-                axes.plot(places, means, **look.line | {"marker": ""})
+                axes.plot(places, means, **Style(look.line, marker=""))
     _mark_values(facets, labels, numeric)
     scale_axis(facets.sheet.axes[0], "y", metric, _is_logarithmic(study, metric))
-    keep_to_shares(facets.sheet.axes[0], "y", metric)
+    keep_possible(facets.sheet.axes[0], "y", metric)
     facets.sheet.label(axis, name_of(metric))
     repeated = any(blank(setting.runs[axis]).any() for setting in facets.settings)
     note = f"A method that has no {axis} is repeated at each value." * repeated
-    return facets.finish(None if alone else lambda look: look.line if numeric else look.point, note)
+    return facets.finish(
+        None if alone else lambda look: look.line if numeric else look.point, note, _caveat(study, metric)
+    )
 
 
-def _mark_values(facets: Facets, labels: list, numeric: bool) -> None:
+def _mark_values(facets: Facets, labels: list[Label], numeric: bool) -> None:
     first = facets.sheet.axes[0]
     if not numeric:
         facets.sheet.columns([str(label) for label in labels])
@@ -108,7 +121,7 @@ def _mark_values(facets: Facets, labels: list, numeric: bool) -> None:
         scale_axis(first, "x", "", log=True)
         places = np.log(places)
     if len(places) == 1 or np.diff(places).min() >= np.ptp(places) / 8:
-        first.set_xticks(labels, [literal(f"{label:g}") for label in labels])
+        first.set_xticks(np.array(labels, float), [f"{label:g}" for label in labels])
 
 
 def paired(study: Study, metric: str, reference: str | None) -> Figure:
@@ -125,7 +138,6 @@ def paired(study: Study, metric: str, reference: str | None) -> Figure:
         raise NothingToPlot(f"no other method shares a setting with {reference}")
     facets = Facets(study, settings)
     for axes, setting in facets:
-        axes.axvline(0, color="#555555", lw=0.8)
         cells = study.methods(setting.runs)
         base = finals(cells[reference], metric)
         for method, runs in cells.items():
@@ -137,17 +149,18 @@ def paired(study: Study, metric: str, reference: str | None) -> Figure:
                 axes.errorbar(
                     mean.value, others.index(method), xerr=mean.margin, **style, **BARS, label=method
                 )
+        if axes.lines:
+            axes.axvline(0, color="#555555", lw=0.8)
     facets.sheet.rows(others)
     facets.sheet.label(f"Difference in {name_of(metric)[0].lower()}{name_of(metric)[1:]}", "")
     note = f"Each method minus {reference}, paired by seed, with no correction for multiple comparisons."
-    return facets.finish(None, note)
+    return facets.finish(None, note, _caveat(study, metric))
 
 
 def bias(study: Study) -> Figure:
     _require(study, "bias")
     if not study.knows("consensus_distance"):
-        warning = "Consensus distance is unknown without training: nodes that never mix can also score 0."
-        return final(study, "bias", warning)
+        return final(study, "bias")
     facets = Facets(study)
     for axes, setting, method, runs in facets.cells():
         biases = finals(runs, "bias")
@@ -161,8 +174,8 @@ def bias(study: Study) -> Figure:
     first.set_xlim(left=0)
     if not log:
         first.set_ylim(bottom=-0.03 * first.get_ylim()[1])
-    keep_to_shares(first, "x", "bias")
+    keep_possible(first, "x", "bias")
     facets.sheet.label(name_of("bias"), name_of("consensus_distance"))
     return facets.finish(
-        lambda look: look.point, "Lower left is better: nodes that never mix can score a bias of 0."
+        lambda look: look.point, "Both should be low: nodes that never mix can score a bias of 0."
     )

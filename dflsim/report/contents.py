@@ -1,15 +1,19 @@
 """What a report holds."""
 
+from dataclasses import replace
 from functools import partial
 
 from dflsim.analysis.statistics import LEVEL
 from dflsim.report import comparisons, details, panels, summaries
 from dflsim.report.curves import curves
 from dflsim.report.page import Contents, Item
-from dflsim.report.study import Result, Study
-from dflsim.report.style import name_of
+from dflsim.report.study import WITH_RESULTS, Result, Study
+from dflsim.report.style import label_text, name_of
 from dflsim.results.run import RunResult
 from dflsim.results.sweep import SweepResult
+
+AGELESS = ("aggregator", "train", "data", "attack", "eval")
+"""Sections whose axes hardly move the ages."""
 
 INTERNALS = {
     "push_sum_log10_weight": (
@@ -27,7 +31,7 @@ def _has_column(study: Study, column: str) -> bool:
 
 
 def _learning(study: Study) -> list[Item]:
-    metric = "loss" if study.headline == "loss" else "accuracy"
+    metric = study.learning
     clocks = {"time": "time", "round": "rounds", "bytes_sent": "bytes"}
     items = [
         Item(
@@ -85,7 +89,7 @@ def _comparisons(study: Study) -> list[Item]:
         if target in study.runs
     ]
     if len(study.methods()) > 1:
-        caption = "Methods share each seed's graph, data and timing, so pairs vary less than the means do."
+        caption = "Methods share each seed's graph, data and timing, which pairing cancels."
         items += [
             Item("paired", "Paired differences", caption, partial(comparisons.paired, study, metric, None)),
             Item(
@@ -139,22 +143,35 @@ def _ages(study: Study) -> list[Item]:
     over_seeds = Item(
         "aoi-over-time",
         "Chunk AoI over time",
-        "The age of the newest copy of each chunk, as a mean over links since the previous evaluation.",
+        "The age of the newest copy of each chunk, as a mean over links since the previous evaluation. "
+        "Methods that send alike have the same ages, and their lines coincide.",
         partial(curves, study, "recent_chunk_aoi", "time"),
     )
     return [
         *[over_seeds] * isinstance(study.result, SweepResult),
+        *(
+            Item(
+                f"aoi-axis-{number}",
+                f"Chunk AoI against {axis}",
+                "The mean over links and over the run.",
+                partial(comparisons.against, study, axis, "chunk_aoi"),
+            )
+            for number, axis in enumerate(study.axes, 1)
+            if study.headline != "chunk_aoi"
+            and axis.partition(".")[0] not in AGELESS
+            and axis not in study.tuned
+        ),
         Item(
             "aoi-spread",
             "Spread of chunk AoI over time",
-            "The mean over links since the previous evaluation, and the 10th to 90th percentile of the links.",
+            "The mean over links since the previous evaluation, and their 10th to 90th percentile.",
             partial(details.per_method, study, panels.AGES),
         ),
         Item(
             "aoi-per-link",
             "AoI per link",
             "Means over the run. Message AoI counts a message as fresh if any of it arrived, so it barely "
-            "moves with loss. Methods that send alike have the same ages, and their lines coincide.",
+            "moves with loss.",
             partial(details.age_distributions, study),
         ),
     ]
@@ -193,7 +210,7 @@ def _sweep_overview(sweep: SweepResult, study: Study) -> Contents:
     counts = ", ".join(f"{count:,} {status}" for status, count in statuses.items())
     introduction = [
         f"Runs: {counts}. Seeds: {seeds}.",
-        *(f"{axis}: {', '.join(map(str, labels))}" for axis, labels in sweep.axes.items()),
+        *(f"{axis}: {', '.join(map(label_text, labels))}" for axis, labels in sweep.axes.items()),
         f"Means and {LEVEL:.0%} t intervals are over seeds, and over nothing else."
         if seeds > 1
         else "With one seed there are no intervals, and a difference between methods may be chance.",
@@ -208,8 +225,8 @@ def _sweep_overview(sweep: SweepResult, study: Study) -> Contents:
         tables.append(Item("chosen", "Chosen settings", caption, partial(summaries.chosen, study)))
     if unfinished := len(sweep.runs) - statuses.get("complete", 0):
         warnings.append(
-            f"{unfinished:,} of {len(sweep.runs):,} runs did not complete. They are in no mean, so a mean that "
-            "lacks some flatters its method. Each figure says which it lacks."
+            f"{unfinished:,} of {len(sweep.runs):,} runs did not complete. They are in no mean, and a "
+            "mean that lacks some flatters its method. Each figure says which it lacks."
         )
         tables.append(
             Item("unfinished", "Runs that did not complete", "", partial(summaries.unfinished, sweep))
@@ -220,6 +237,8 @@ def _sweep_overview(sweep: SweepResult, study: Study) -> Contents:
 def contents(result: Result) -> Contents:
     study = Study(result)
     whole = _sweep_overview(result, study) if isinstance(result, SweepResult) else _run_overview(result)
+    if not study.runs["status"].isin(WITH_RESULTS).any():
+        return replace(whole, sections={"Summary": whole.sections["Summary"]})
     whole.sections.update(
         {
             "Learning": _learning(study),

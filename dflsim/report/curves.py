@@ -5,72 +5,70 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from dflsim.analysis.statistics import Floats, mean_curve
-from dflsim.report.facets import Facets, keep_to_shares
+from dflsim.analysis.statistics import Floats, Mean, mean_curve, mean_over_seeds
+from dflsim.report.facets import Facets, keep_possible
 from dflsim.report.sheet import scale_axis, spans_decades
 from dflsim.report.study import Study
-from dflsim.report.style import NothingToPlot, name_of, unknown
+from dflsim.report.style import NothingToPlot, Style, name_of, refuse_misspelt, unknown
 
 LINEAR = ("accuracy", "val_accuracy", "push_sum_log10_weight", "recent_chunk_aoi", "chunk_aoi")
 MARKS = 6
 
 
-def _points(tables: list[pd.DataFrame], x: str, y: str, log: bool = False) -> list[tuple[Floats, Floats]]:
+def _points(tables: list[pd.DataFrame], x: str, y: str) -> list[tuple[Floats, Floats]]:
     """Each run's known points."""
     curves = []
     for table in tables:
         if x in table and y in table:
             across, up = table[x].to_numpy(float), table[y].to_numpy(float)
             # A recent age is a mean since the previous evaluation, which the first does not have.
-            known = np.isfinite(up) & ((across > 0) | (not log and y != "recent_chunk_aoi"))
+            known = np.isfinite(up) & ((across > 0) | (y != "recent_chunk_aoi"))
             if known.any():
                 curves.append((across[known], up[known]))
     return curves
 
 
+def _averaged(whole: list[tuple[Floats, Floats]], log: bool) -> tuple[Floats, Mean]:
+    grid, mean = mean_curve(whole)
+    shown = (grid > 0) | (not log)
+    return grid[shown], Mean(mean.value[shown], mean.margin[shown], mean.seeds)
+
+
 def curves(study: Study, y: str, x: str) -> Figure:
-    everything = _points(study.metrics(study.runs), x, y)
-    if not everything:
-        raise NothingToPlot("only runs with a server have rounds" if x == "round" else unknown(y))
-    log_x = x.startswith("bytes") and spans_decades([across[-1] for across, _ in everything], 8)
-    facets, levels = Facets(study), []
-    any_complete = (study.runs["status"] == "complete").any()
+    tables, complete = study.metrics(study.runs), study.runs["status"] == "complete"
+    refuse_misspelt(y, [column for table in tables for column in table])
+    if not _points(tables, x, y):
+        has_clock = not tables or any(x in table for table in tables)
+        raise NothingToPlot(unknown(y) if has_clock else "only runs with a server have rounds")
+    ends = [across[-1] for across, _ in _points(study.metrics(study.runs[complete]), x, y)]
+    log_x = x.startswith("bytes") and spans_decades(ends, 8)
+    facets, levels, uneven = Facets(study), [], False
     for axes, setting, method, runs in facets.cells():
-        look, complete = study.looks[method], runs["status"] == "complete"
-        whole = _points(study.metrics(runs[complete]), x, y, log_x)
-        facets.count(method, setting.phrase, runs, len(whole))
-        if whole:
-            grid, mean = mean_curve(whole)
+        look, whole = study.looks[method], _points(study.metrics(runs[complete[runs.index]]), x, y)
+        grid, mean = _averaged(whole, log_x) if whole else (np.empty(0), mean_over_seeds([]))
+        facets.count(method, setting.phrase, runs, mean.seeds if len(grid) else 0)
+        if len(grid):
             every = max(1, len(grid) // MARKS)
-            marks = (list(study.looks).index(method) % every, every)
+            marks = list(study.looks).index(method) % every, every
             axes.plot(grid, mean.value, **facets.line(look, mean, runs), markevery=marks, label=method)
             if mean.seeds > 1:
                 band = mean.value - mean.margin, mean.value + mean.margin
                 axes.fill_between(grid, *band, color=look.colour, alpha=0.15, lw=0)
             levels.append(mean.value)
-        for across, up in _points(study.metrics(runs[~complete]), x, y, log_x):
-            line = Line2D(
-                across, up, **facets.stopped(look) | {"linestyle": "-", "lw": 0.5, "markevery": [-1]}
-            )
+            uneven |= any(not np.array_equal(across, whole[0][0]) for across, _ in whole)
+        for across, up in _points(study.metrics(runs[~complete[runs.index]]), x, y):
+            line = Line2D(across, up, **Style(facets.stopped(look), linestyle="-", lw=0.5, markevery=[-1]))
             # What blew up must not set the scale, or the other runs could not be read.
-            if y in LINEAR or not any_complete:
+            if y in LINEAR or not complete.any():
                 axes.add_line(line)
                 levels.append(up)
             else:
                 axes.add_artist(line)
-    log_y = y not in LINEAR and bool(levels) and spans_decades(np.concatenate(levels))
     first = facets.sheet.axes[0]
-    scale_axis(first, "x", x, log_x)
-    scale_axis(first, "y", y, log_y)
     first.autoscale_view()
-    keep_to_shares(first, "y", y)
+    scale_axis(first, "x", x, log_x)
+    scale_axis(first, "y", y, y not in LINEAR and spans_decades(np.concatenate([[], *levels])))
+    keep_possible(first, "y", y)
     facets.sheet.label(name_of(x), name_of(y))
-    uneven = x != "round" and any(_uneven(study, runs, x) for _, _, _, runs in facets.cells())
-    return facets.finish(
-        lambda look: look.line, "Seeds are interpolated, as far as all of them reach." * uneven
-    )
-
-
-def _uneven(study: Study, runs: pd.DataFrame, x: str) -> bool:
-    grids = [table[x] for table in study.metrics(runs[runs["status"] == "complete"])]
-    return any(not grid.equals(grids[0]) for grid in grids)
+    note = "Seeds are interpolated, as far as all of them reach." * uneven
+    return facets.finish(lambda look: look.line, note)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
 from dflsim.report import panels
@@ -18,16 +19,20 @@ AGES = ("chunk_aoi", "mean_aoi", "peak_aoi")
 MOST_STEPS = 500
 
 
+def _worth(runs: pd.DataFrame) -> tuple[int, int]:
+    return (runs["status"] == "complete").sum(), runs["status"].isin(WITH_RESULTS).sum()
+
+
 def _examples(
     study: Study, obstacle: Callable[[RunResult], str | None] = lambda run: None
 ) -> tuple[dict[str, RunResult], list[str]]:
-    """A run of each method, from the last setting and the first seed that have the most, and notes."""
+    """A run of each method, and notes. Of the settings and seeds where most completed, the last and first."""
     candidates = [
         (setting, seed, runs)
         for setting in reversed(study.settings())
         for seed, runs in setting.runs.groupby("seed", sort=False)
     ]
-    setting, seed, runs = max(candidates, key=lambda each: each[2]["status"].isin(WITH_RESULTS).sum())
+    setting, seed, runs = max(candidates, key=lambda each: _worth(each[2]))
     shown, absent, reason = dict[str, RunResult](), [], "no run has results"
     for method, rows in study.methods(runs).items():
         row = rows.iloc[0]
@@ -80,7 +85,7 @@ def age_distributions(study: Study) -> Figure:
         study, lambda run: None if run.links["mean_aoi"].notna().any() else unknown("mean_aoi")
     )
     ages = [age for age in AGES if any(run.links[age].notna().any() for run in runs.values())]
-    sheet = Sheet([""] * len(ages), shared=False)
+    sheet = Sheet([""] * len(ages), shared=False, aspect=0.9)
     for axes, age in zip(sheet.axes, ages, strict=True):
         for method, run in runs.items():
             values = np.sort(run.links[age].dropna())
@@ -92,8 +97,8 @@ def age_distributions(study: Study) -> Figure:
                 ranks = np.linspace(0, len(values) - 1, min(len(values), MOST_STEPS)).astype(int)
                 steps = np.r_[values[0], values[ranks]], np.r_[0, ranks + 1] / len(values)
                 every = max(1, len(ranks) // 4)
-                style = study.looks[method].line | {"markevery": (list(runs).index(method) % every, every)}
-                axes.step(*steps, where="post", **style)
+                marks = list(runs).index(method) % every, every
+                axes.step(*steps, where="post", markevery=marks, **study.looks[method].line)
         scale_axis(axes, "x", age, spans_decades(np.concatenate([run.links[age] for run in runs.values()])))
         axes.set(xlabel=name_of(age), ylabel="Share of links at or below" * (age == ages[0]))
     legend = {_title(method, run): key(**study.looks[method].line) for method, run in runs.items()}

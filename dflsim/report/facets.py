@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
 
 import pandas as pd
 from matplotlib.artist import Artist
@@ -12,11 +11,12 @@ from matplotlib.figure import Figure
 from dflsim.analysis.statistics import LEVEL, Mean
 from dflsim.report.sheet import Sheet
 from dflsim.report.study import Setting, Study, fitting
-from dflsim.report.style import Look, key
+from dflsim.report.style import Look, Style, key, label_text
 from dflsim.results.sweep import SweepResult
 
 MOST_LISTED = 8
-STOPPED = {"marker": "x", "ms": 5, "mew": 1, "linestyle": "none"}
+EMPTY: Style = {"ha": "center", "va": "center", "color": "#777777", "fontsize": 7}
+STOPPED: Style = {"marker": "x", "ms": 5, "mew": 1, "linestyle": "none"}
 
 
 def listed(phrases: Iterable[str], separator: str = ", ") -> str:
@@ -26,11 +26,10 @@ def listed(phrases: Iterable[str], separator: str = ", ") -> str:
 
 
 def shortfall(runs: pd.DataFrame, known: int, lacking: str = "unknown") -> str:
-    """Why only `known` of the runs give a value, such as `2 diverged, 1 failed of 5`."""
+    """Why only `known` of the runs give a value, such as `2 of 5 diverged, 1 of 5 failed`."""
     counts = Counter(runs["status"])
     counts[lacking] = counts.pop("complete", 0) - known
-    causes = ", ".join(f"{count} {cause}" for cause, count in counts.items() if count > 0)
-    return causes and f"{causes} of {len(runs)}"
+    return ", ".join(f"{count} of {len(runs)} {cause}" for cause, count in counts.items() if count > 0)
 
 
 def seeds_note(seeds: Iterable[int]) -> str:
@@ -47,7 +46,7 @@ def selection_note(study: Study, runs: pd.DataFrame) -> str:
     choices = []
     for method, own in study.methods(runs).items():
         labels = [[study.label(axis, row[axis]) for axis in study.tuned] for _, row in own.iterrows()]
-        texts = ["/".join("-" if label is None else str(label) for label in each) for each in labels]
+        texts = ["/".join("-" if label is None else label_text(label) for label in each) for each in labels]
         choices.append(f"{method}: {' or '.join(dict.fromkeys(texts))}")
     return f"At the {'/'.join(study.tuned)} with the best validation accuracy ({listed(choices, '; ')})."
 
@@ -86,10 +85,10 @@ class Facets:
         elif missing := shortfall(runs, known, lacking):
             self._shortfalls.append(f"{method}{place and f' at {place}'}: {missing}")
 
-    def line(self, look: Look, mean: Mean, runs: pd.DataFrame) -> dict[str, Any]:
+    def line(self, look: Look, mean: Mean, runs: pd.DataFrame) -> Style:
         return self.point(look, mean, runs) | look.line
 
-    def point(self, look: Look, mean: Mean, runs: pd.DataFrame) -> dict[str, Any]:
+    def point(self, look: Look, mean: Mean, runs: pd.DataFrame) -> Style:
         """The style of a mean, which is hollow if it lacks some of its runs."""
         self._seeds.append(mean.seeds)
         if mean.seeds == len(runs):
@@ -97,12 +96,12 @@ class Facets:
         self._extras["mean that lacks some runs"] = key(**Look("#555555").point, mfc="white")
         return look.point | {"mfc": "white"}
 
-    def stopped(self, look: Look) -> dict[str, Any]:
+    def stopped(self, look: Look) -> Style:
         """The style of the last value of a run that did not complete."""
         self._extras["where a run diverged or stopped"] = key(**STOPPED, color="#555555")
         return STOPPED | {"color": look.colour}
 
-    def finish(self, sample: Callable[[Look], dict[str, Any]] | None, *notes: str) -> Figure:
+    def finish(self, sample: Callable[[Look], Style] | None, *notes: str) -> Figure:
         """`sample` styles the legend's entries. Without it, methods are not listed."""
         study, legend = self.study, dict[str, Artist]()
         runs = study.runs.loc[sorted({index for setting in self.settings for index in setting.runs.index})]
@@ -121,11 +120,16 @@ class Facets:
         ]
         if not isinstance(study.result, SweepResult):
             remarks = [*notes, f"Status: {study.result.summary['status']}." * bool(self._shortfalls)]
+        for axes in self.sheet.axes:
+            if not axes.lines:
+                axes.text(0.5, 0.5, "no value; see the note", transform=axes.transAxes, **EMPTY)
         return self.sheet.finish(legend | self._extras, remarks)
 
 
-def keep_to_shares(axes: Axes, which: str, metric: str) -> None:
-    """An interval over few seeds may reach far outside what an accuracy or a bias can be."""
-    if metric in ("accuracy", "val_accuracy", "bias"):
-        low, high = axes.get_xlim() if which == "x" else axes.get_ylim()
+def keep_possible(axes: Axes, which: str, metric: str) -> None:
+    """An interval over few seeds may reach far outside what the figure can be."""
+    low, high = axes.get_xlim() if which == "x" else axes.get_ylim()
+    if metric.endswith("accuracy"):
         axes.set(**{f"{which}lim": (max(low, -0.02), min(high, 1.02))})
+    elif metric == "bias" or metric.endswith(("_to_target", "_aoi")):
+        axes.set(**{f"{which}lim": (max(low, -0.02 * high), high)})

@@ -16,7 +16,7 @@ from scipy.sparse import csgraph
 from dflsim.errors import InputError
 from dflsim.network.graph import Graph
 from dflsim.report.sheet import Sheet, save
-from dflsim.report.style import key, literal
+from dflsim.report.style import Style, key, literal
 from dflsim.results.run import RunResult
 
 Floats = NDArray[np.float64]
@@ -24,7 +24,7 @@ Floats = NDArray[np.float64]
 MOST_NAMED, MOST_RELAXED, MOST_ARROWS, MOST_LINKS = 30, 120, 400, 5000
 PIVOTS = 40
 LOSS_COLOURS = LinearSegmentedColormap.from_list("loss", ["#b8c4cc", "#E69F00", "#a03000", "#200000"])
-ATTACKER = {"marker": "X", "color": "black", "markerfacecolor": "white", "linestyle": "none"}
+ATTACKER: Style = {"marker": "X", "color": "black", "markerfacecolor": "white", "linestyle": "none"}
 
 
 def layout(graph: Graph) -> Floats:
@@ -55,7 +55,8 @@ def _draw_links(axes: Axes, graph: Graph, points: Floats, loss: Floats, colours:
     start, end, colour = points[graph.sources[shown]], points[graph.targets[shown]], loss[shown]
     if count > MOST_ARROWS:
         ends = list(np.stack([start, end], 1))
-        axes.add_collection(LineCollection(ends, colors=colours.to_rgba(colour), lw=0.3, alpha=0.6))
+        faint = float(np.clip(800 / count, 0.25, 0.9))
+        axes.add_collection(LineCollection(ends, colors=colours.to_rgba(colour), lw=faint, alpha=faint))
     elif count:
         # Arrows stop short of the nodes and keep to their right, so that both directions show.
         length = np.linalg.norm(end - start, axis=1, keepdims=True)
@@ -63,7 +64,7 @@ def _draw_links(axes: Axes, graph: Graph, points: Floats, loss: Floats, colours:
         gap = np.minimum(0.045 * size, length / 5)
         tails = start + along * gap + along[:, ::-1] * [1, -1] * gap / 5
         arrows = (*tails.T, *(along * (length - 2 * gap)).T)
-        style = {"angles": "xy", "scale_units": "xy", "scale": 1, "headwidth": 5, "width": 0.004}
+        style: Style = {"angles": "xy", "scale_units": "xy", "scale": 1, "headwidth": 5, "width": 0.004}
         axes.quiver(*arrows, color=colours.to_rgba(colour), **style)
 
 
@@ -71,14 +72,24 @@ def _draw_nodes(
     axes: Axes, graph: Graph, points: Floats, nodes: pd.DataFrame, colours: ScalarMappable, panels: int
 ) -> None:
     count = len(graph.names)
-    size = np.clip(2500 / count, 1.5, 150) / (1 if panels == 1 else 2)
+    size = np.clip(400 / count**0.5, 3, 150) / (1 if panels == 1 else 2)
     fill = np.where(nodes[["relative"]].isna(), 0.75, colours.to_rgba(nodes["relative"].to_numpy()))
     fill[:, 3] = 1
     for marker, chosen in (("o", nodes["honest"].to_numpy()), ("X", ~nodes["honest"].to_numpy())):
         edge = 0.6 if count <= 300 else 0.1
-        axes.scatter(*points[chosen].T, size, fill[chosen], marker=marker, ec="black", lw=edge, zorder=3)
+        axes.scatter(
+            points[chosen, 0],
+            points[chosen, 1],
+            size,
+            fill[chosen],
+            marker=marker,
+            ec="black",
+            lw=edge,
+            zorder=3,
+        )
     for name, point in zip(graph.names if count <= MOST_NAMED else [], points, strict=False):
-        offset = {"xytext": (0, size**0.5 / 2 + 1.5), "textcoords": "offset points"}
+        offset: Style = {"xytext": (0, size**0.5 / 2 + 1.5), "textcoords": "offset points"}
+        offset["bbox"] = {"facecolor": "white", "alpha": 0.8, "pad": 0.5, "lw": 0}
         axes.annotate(literal(name, 20), point, **offset, ha="center", va="bottom", fontsize=6.5)
     axes.set_aspect("equal", "datalim")
     axes.margins(0.1)
@@ -91,7 +102,7 @@ def _figure(panels: list[tuple[str, Graph, pd.DataFrame]], notes: list[str]) -> 
     every = pd.concat([nodes for _, _, nodes in panels])
     losses = ScalarMappable(Normalize(0, 1), LOSS_COLOURS)
     highest = np.nanmax([2, every["relative"].quantile(0.99)])
-    influences = ScalarMappable(TwoSlopeNorm(1, 0, highest), "PuOr")
+    influences = ScalarMappable(TwoSlopeNorm(1, 0, highest), "PRGn")
     layouts: dict[bytes, Floats] = {}
     for axes, (_, graph, nodes) in zip(sheet.axes, panels, strict=True):
         shape = np.r_[len(graph.names), graph.sources, graph.targets].tobytes()
@@ -101,7 +112,7 @@ def _figure(panels: list[tuple[str, Graph, pd.DataFrame]], notes: list[str]) -> 
         _draw_nodes(axes, graph, layouts[shape], nodes, influences, len(panels))
     sheet.colour_bar(losses, "Link loss")
     if every["relative"].notna().any():
-        sheet.colour_bar(influences, "Influence / equal share")
+        sheet.colour_bar(influences, "Influence / equal share", open_ended=every["relative"].max() > highest)
         notes = [*notes, "Grey nodes have no known influence." * bool(every["relative"].isna().any())]
     if max(len(graph.sources) for _, graph, _ in panels) > MOST_LINKS:
         notes = [*notes, f"Only {MOST_LINKS:,} of the links are drawn."]

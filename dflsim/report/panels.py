@@ -15,13 +15,13 @@ from matplotlib.ticker import MaxNLocator
 
 from dflsim.report.graphs import ATTACKER
 from dflsim.report.sheet import Sheet, save, scale_axis, spans_decades
-from dflsim.report.style import Look, key, literal, name_of, unknown
+from dflsim.report.style import Look, Style, key, literal, name_of, unknown
 from dflsim.results.run import RunResult
 
 Legend = dict[str, Artist]
 
 MOST_NAMED, MOST_VECTOR_POINTS, FOLLOWED_LINKS = 12, 2000, 4
-GUIDE = {"color": "#555555", "linestyle": "--", "lw": 0.9}
+GUIDE: Style = {"color": "#555555", "linestyle": "--", "lw": 0.9}
 ACCURACY_COLOURS = Normalize(0, 1), "viridis"
 
 
@@ -46,13 +46,13 @@ def bias_line(run: RunResult) -> str:
     bias, distance = (run.summary.get(name) for name in ("bias", "consensus_distance"))
     if bias is None:
         return ""
-    return f"bias {bias:.3f}, consensus dist. {'unknown' if distance is None else f'{distance:.3g}'}"
+    return f"bias {bias:.3f}\nconsensus distance {'unknown' if distance is None else f'{distance:.3g}'}"
 
 
 def _dots(axes: Axes, x: np.ndarray | pd.Series, y: pd.Series, look: Look) -> None:
-    size, many = float(np.clip(40 / np.sqrt(len(y) + 1), 1, 5)), len(y) > MOST_VECTOR_POINTS
-    style = {"ms": size, "mew": 0, "alpha": 0.5 if many else 0.85, "rasterized": many}
-    axes.plot(x, y, **look.point | style)
+    size, many = float(np.clip(50 / np.sqrt(len(y) + 1), 1.5, 5)), len(y) > MOST_VECTOR_POINTS
+    axes.update_datalim([(0, 0)])
+    axes.plot(x, y, **Style(look.point, ms=size, mew=0, alpha=0.5 if many else 0.85, rasterized=many))
 
 
 def _name_nodes(axes: Axes, names: pd.Series) -> None:
@@ -67,12 +67,9 @@ def _name_nodes(axes: Axes, names: pd.Series) -> None:
 def _per_node(axes: Axes, run: RunResult, look: Look, column: str) -> Legend:
     honest, values = run.nodes["honest"].to_numpy(bool), run.nodes[column]
     _dots(axes, np.flatnonzero(honest), values[honest], look)
-    _name_nodes(axes, run.nodes["node"])
-    axes.update_datalim([(0, 0)])
-    if honest.all():
-        return {}
     axes.plot(np.flatnonzero(~honest), values[~honest], **ATTACKER, ms=6 if len(honest) < 100 else 3, mew=0.6)
-    return {"attacker": key(**ATTACKER)}
+    _name_nodes(axes, run.nodes["node"])
+    return {} if honest.all() else {"attacker": key(**ATTACKER)}
 
 
 def _influence(axes: Axes, run: RunResult, look: Look) -> Legend:
@@ -90,7 +87,7 @@ def _node_accuracy(axes: Axes, run: RunResult, look: Look) -> Legend:
 def _class_accuracy(axes: Axes, run: RunResult, look: Look) -> Legend:
     accuracy = run.classes["accuracy"].to_numpy(float).reshape(len(run.nodes), -1)
     norm, colours = ACCURACY_COLOURS
-    axes.imshow(accuracy.T, colours, norm, aspect="auto", origin="lower", interpolation_stage="data")
+    axes.imshow(accuracy.T, colours, norm, aspect="auto", origin="lower", interpolation="nearest")
     axes.grid(False)
     axes.yaxis.set_major_locator(MaxNLocator(10, integer=True))
     _name_nodes(axes, run.nodes["node"])
@@ -110,12 +107,9 @@ def _link_weights(axes: Axes, run: RunResult, look: Look) -> Legend:
     lies = run.links["source"].isin(attackers)
     _dots(axes, run.links["delivered"][~lies], run.links["weight"][~lies], look)
     axes.set_xlim(-0.03, 1.03)
-    axes.update_datalim([(0, 0)])
-    if not lies.any():
-        return {}
     size = 5 if len(lies) < 300 else 2
     axes.plot(run.links["delivered"][lies], run.links["weight"][lies], **ATTACKER, ms=size, mew=0.5)
-    return {"link from an attacker": key(**ATTACKER)}
+    return {"link from an attacker": key(**ATTACKER)} if lies.any() else {}
 
 
 def _estimates(axes: Axes, run: RunResult, look: Look) -> Legend:
@@ -126,13 +120,15 @@ def _estimates(axes: Axes, run: RunResult, look: Look) -> Legend:
     for shade, link in enumerate(ranked[chosen]):
         rows, colour = links.get_group(link), colormaps["viridis"](shade / FOLLOWED_LINKS)
         axes.plot(rows["time"], rows["q_hat"], color=colour, lw=1.2, marker="." if len(rows) < 20 else "")
-        axes.plot(rows["time"], rows["delivered"], **GUIDE | {"color": colour})
+        axes.plot(rows["time"], rows["delivered"], **Style(GUIDE, color=colour))
     return {"q_hat": key(color=GUIDE["color"]), "share of chunks delivered so far": key(**GUIDE)}
 
 
 def _band(axes: Axes, rows: pd.DataFrame, look: Look, columns: tuple[str, str, str], meaning: str) -> Legend:
     middle, low, high = (rows[column] for column in columns)
     axes.plot(rows["time"], middle, **look.line, markevery=max(1, len(rows) // 10))
+    if (low == high).all():
+        return {}
     axes.fill_between(rows["time"], low, high, color=look.colour, alpha=0.18, lw=0)
     return {meaning: key(color=GUIDE["color"], alpha=0.25, lw=7)}
 
@@ -149,7 +145,7 @@ def _accuracy(axes: Axes, run: RunResult, look: Look) -> Legend:
 
 
 def _loss(axes: Axes, run: RunResult, look: Look) -> Legend:
-    axes.plot(run.metrics["time"], run.metrics["loss"], **look.line | {"marker": ""})
+    axes.plot(run.metrics["time"], run.metrics["loss"], **Style(look.line, marker=""))
     scale_axis(axes, "y", "loss", spans_decades(run.metrics["loss"]))
     return {}
 

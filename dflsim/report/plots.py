@@ -1,8 +1,8 @@
 """The report's figures as functions, which take a run's or a sweep's result and return a matplotlib Figure.
 
 `where` narrows a sweep, as in `where={"channel.loss": 0.5, "aggregator": ["dflaa", "swift"], "seed": 1}`.
-`metric` defaults to accuracy, or else to loss, or without training to chunk_aoi. Where the results do not hold
-what a plot shows, it raises `NothingToPlot`.
+`metric` defaults to the first that is known of accuracy, loss, bias and chunk_aoi. Where the results do not
+hold what a plot shows, it raises `NothingToPlot`.
 """
 
 from matplotlib.figure import Figure
@@ -39,7 +39,7 @@ def curves(result: Result, metric: str | None = None, x: str = "time", *, where:
     if x not in CLOCKS:
         raise InputError(f"x: curves cannot run over '{x}'; {suggestion(x, CLOCKS)}")
     study = Study(result, where)
-    return _curves(study, metric or study.headline, x)
+    return _curves(study, metric or study.learning, x)
 
 
 def final(result: Result, metric: str | None = None, *, where: Where = None) -> Figure:
@@ -49,7 +49,7 @@ def final(result: Result, metric: str | None = None, *, where: Where = None) -> 
 
 
 def against(result: Result, axis: str, metric: str | None = None, *, where: Where = None) -> Figure:
-    """A final figure against an axis. Against one that `select` tunes, it is val_accuracy at every setting."""
+    """A final figure against an axis. Against one that `select` tunes, the default is val_accuracy."""
     tuning = isinstance(result, SweepResult) and axis in result.tuned
     study = Study(result, where, all_settings=tuning)
     if axis not in study.axes:

@@ -10,7 +10,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, LogFormatter, MaxNLocator, NullLocator
+from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullLocator
 from numpy.typing import ArrayLike
 
 from dflsim.report.style import NORMAL, SMALL, literal
@@ -79,9 +79,10 @@ class Sheet:
                 for label in axes.get_xticklabels():
                     label.set(rotation=45, ha="right", rotation_mode="anchor")
 
-    def colour_bar(self, colours: ScalarMappable, label: str) -> None:
+    def colour_bar(self, colours: ScalarMappable, label: str, open_ended: bool = False) -> None:
         axes = self.figure.add_axes((0, 0, 1, 1))
-        self.figure.colorbar(colours, axes).set_label(label, fontsize=NORMAL)
+        bar = self.figure.colorbar(colours, axes, extend="max" if open_ended else "neither")
+        bar.set_label(label, fontsize=NORMAL)
         axes.tick_params(labelsize=SMALL)
         self._bars.append(axes)
 
@@ -162,7 +163,9 @@ def scale_axis(axes: Axes, which: str, metric: str, log: bool = False) -> None:
     axis = axes.xaxis if which == "x" else axes.yaxis
     if log:
         axes.set(**{f"{which}scale": "log"})
-        axis.set_major_formatter(LogFormatter())
+        low, high = axis.get_view_interval()
+        axis.set_major_locator(LogLocator(subs=(1, 3) if high < 100 * low else (1,), numticks=6))
+        axis.set_major_formatter("{x:g}")
         axis.set_minor_locator(NullLocator())
     elif metric.startswith("round"):
         axis.set_major_locator(MaxNLocator(5, integer=True))

@@ -1,4 +1,4 @@
-"""Sorts runs into methods and settings, so that only runs that differ in nothing but the seed are averaged."""
+"""Sorts runs into methods and settings, so that what is averaged differs in nothing but the seed."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import pandas as pd
 
 from dflsim.errors import InputError, suggestion
 from dflsim.report.panels import method_of
-from dflsim.report.style import Look
+from dflsim.report.style import Look, label_text
 from dflsim.results.files import read_table
 from dflsim.results.run import SCENARIO, RunResult
 from dflsim.results.sweep import Label, SweepResult
@@ -33,7 +33,7 @@ class Setting:
 
     @property
     def title(self) -> str:
-        return "\n".join(f"{axis} = {label}" for axis, label in self.labels.items())
+        return "\n".join(f"{axis} = {label_text(label)}" for axis, label in self.labels.items())
 
     @property
     def phrase(self) -> str:
@@ -107,7 +107,7 @@ class Study:
         for axis in self.method_axes:
             if (label := self.label(axis, row[axis])) is not None:
                 plain = not parts and "." not in axis and isinstance(label, str)
-                parts.append(str(label) if plain else f"{axis} = {label}")
+                parts.append(str(label) if plain else f"{axis} = {label_text(label)}")
         return ", ".join(parts) or "as in the scenario"
 
     def _narrowed(self, runs: pd.DataFrame) -> pd.DataFrame:
@@ -168,13 +168,18 @@ class Study:
             self._loaded[row["folder"]] = self.result.run(row)
         return self._loaded[row["folder"]]
 
+    @property
+    def learning(self) -> str:
+        """The figure of the learning curves."""
+        return "loss" if self.headline == "loss" else "accuracy"
+
     def knows(self, metric: str) -> bool:
         return metric in self.runs and bool(self.runs[metric].notna().any())
 
     @property
     def headline(self) -> str:
         """The figure that methods are ranked by."""
-        return next(filter(self.knows, ("accuracy", "loss", "chunk_aoi", "mean_aoi")), "accuracy")
+        return next(filter(self.knows, ("accuracy", "loss", "bias", "chunk_aoi", "mean_aoi")), "accuracy")
 
 
 def finals(runs: pd.DataFrame, metric: str) -> pd.Series:

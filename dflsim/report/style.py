@@ -1,16 +1,20 @@
 """How methods look, and what figures are called."""
 
 import textwrap
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from matplotlib.lines import Line2D
 
-from dflsim.errors import InputError
+from dflsim.errors import InputError, suggestion
 
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#882255", "#888888")
-"""Okabe and Ito's palette without its yellow, which is faint on white, then a wine and a grey."""
-MARKERS = ("o", "s", "^", "D", "v", "P", "<", "*", ">", "h")
+Style = dict[str, Any]
+
+OKABE_ITO = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+"""Their palette for colour-blind readers, without its yellow, which is faint on white."""
+COLOURS = (*OKABE_ITO, "#882255", "#888888", "#332288")
+MARKERS = ("o", "s", "^", "D", "v", "P", "<", "*", ">", "d", "p")
 DASHES = ("-", "--", "-.", ":")
 SMALL, NORMAL = 7, 8.5
 
@@ -36,15 +40,15 @@ NAMES = {
     "bytes_to_target": "Bytes to target",
 }
 
-SPARSE = "under --no-train, what depends on model values is not known"
+UNTRAINED = "under --no-train, what depends on model values is not known"
 NEEDS = {
     "accuracy": "it needs training, on a task with classes",
     "loss": "it needs training",
     "consensus_distance": "it needs training",
-    "bias": "it needs linear mixing, record.influence_chunks above 0, and local updates",
-    "chunk_aoi": f"it needs links, and {SPARSE}",
-    "recent_chunk_aoi": f"it needs links, and {SPARSE}",
-    "weight": f"it needs links and a method that mixes by weights, and {SPARSE}",
+    "bias": "it needs linear mixing of dense messages, local updates, and record.influence_chunks above 0",
+    "chunk_aoi": f"it needs links, and {UNTRAINED}",
+    "recent_chunk_aoi": f"it needs links, and {UNTRAINED}",
+    "weight": f"it needs links and a method that mixes by weights, and {UNTRAINED}",
     "q_hat": "it needs a method that estimates link quality, and record.links above 0",
 }
 
@@ -55,6 +59,15 @@ class NothingToPlot(InputError):
 
 def unknown(metric: str) -> str:
     return f"{metric} is unknown" + (f": {NEEDS[metric]}" if metric in NEEDS else "")
+
+
+def refuse_misspelt(metric: str, columns: Iterable[str]) -> None:
+    if metric not in (choices := {*NAMES, *columns}):
+        raise InputError(f"metric: there is no figure '{metric}'; {suggestion(metric, choices)}")
+
+
+def label_text(label: object) -> str:
+    return f"{label:.12g}" if isinstance(label, float) else str(label)
 
 
 def name_of(metric: str) -> str:
@@ -75,15 +88,15 @@ class Look:
 
     @classmethod
     def numbered(cls, index: int) -> "Look":
-        """The three lists differ in length, so 180 looks pass before one comes again."""
+        """The three lists differ in length, so 220 looks pass before one comes again."""
         return cls(COLOURS[index % len(COLOURS)], MARKERS[index % len(MARKERS)], DASHES[index % len(DASHES)])
 
     @property
-    def line(self) -> dict[str, Any]:
+    def line(self) -> Style:
         return {"color": self.colour, "marker": self.marker, "linestyle": self.dash, "ms": 4, "lw": 1.2}
 
     @property
-    def point(self) -> dict[str, Any]:
+    def point(self) -> Style:
         return self.line | {"linestyle": "none", "ms": 5}
 
 

@@ -1,7 +1,6 @@
 """Tables as text for people, and as LaTeX."""
 
 import math
-from numbers import Integral
 
 import pandas as pd
 
@@ -27,9 +26,9 @@ def cell_text(value: object) -> str:
     """What is unknown stays empty."""
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
-    if isinstance(value, bool) or not isinstance(value, float | Integral):
+    if not isinstance(value, float):
         return str(value)
-    return f"{value:,.0f}" if isinstance(value, Integral) or 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
 def text_rows(frame: pd.DataFrame) -> list[list[str]]:
