@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from itertools import compress
+from itertools import compress, islice
 from typing import Any
 
 import numpy as np
@@ -79,7 +79,7 @@ class Run:
         else:
             samples = [max(1, scenario.data.shape(count).train_rows // count)] * count
 
-        program = Program(layout, self.store.release)
+        self._program = program = Program(layout, self.store.release)
         self.simulation = assemble(scenario, network, program, samples, self._honest, window_steps)
         self.recorder = Recorder(scenario, self.simulation, program, self._computes)
         self.diverged = False
@@ -88,25 +88,31 @@ class Run:
         self._by_node: dict[str, Any] = {}
 
     def advance(self, checkpoints: Checkpoints | None) -> Iterator[float | None]:
-        """Yields the share that is done after each window, or None while it replays those of the checkpoint."""
-        saved = checkpoints.progress() if checkpoints else None
-        for log, evaluate in self.simulation.windows():
-            self._windows += 1
-            if saved is None or checkpoints is None:
-                self._compute(self.recorder.observe(log))
-                if evaluate:
-                    self._evaluate()
-            else:
+        """Yields the share that is done after each window, or None while it replays the checkpoint's."""
+        windows = self.simulation.windows()
+        if checkpoints is not None and (saved := checkpoints.progress()):
+            for log, _ in islice(windows, saved["windows"]):
                 self.recorder.observe(log)
-                if self._windows < saved["windows"]:
-                    yield None
-                    continue
-                checkpoints.restore(self.store)
-                self.recorder.resume(self.store.states.pop(RECORDER))
-                self._rows, self._by_node, saved = saved["rows"], saved["by_node"], None
+                yield None
+            if self._place() != saved["place"]:
+                raise checkpoints.unusable(
+                    "replaying the run led elsewhere, so a library has changed or a plug-in does not repeat"
+                )
+            checkpoints.restore(self.store)
+            self.recorder.resume(self.store.states.pop(RECORDER))
+            self._windows, self._rows, self._by_node = saved["windows"], saved["rows"], saved["by_node"]
+        for log, evaluate in windows:
+            self._windows += 1
+            self._compute(self.recorder.observe(log))
+            if evaluate:
+                self._evaluate()
             if self.diverged:
                 return
             yield self.simulation.position / self.simulation.plan.horizon
+
+    def _place(self) -> list[Any]:
+        """Tells whether a replay has come to where the checkpoint's tensors belong."""
+        return [self.recorder.traffic.events_hash, self._program.versions]
 
     def _compute(self, operations: Operations) -> None:
         if self._computes:
@@ -115,7 +121,7 @@ class Run:
     def save(self, checkpoints: Checkpoints, wall_seconds: float) -> None:
         self.store.states[RECORDER] = self.recorder.memory()
         progress = {"windows": self._windows, "rows": self._rows, "by_node": self._by_node}
-        checkpoints.save(self.store, progress | {"wall_seconds": wall_seconds})
+        checkpoints.save(self.store, progress | {"place": self._place(), "wall_seconds": wall_seconds})
 
     def _evaluate(self) -> None:
         simulation, learner, models = self.simulation, self.learner, self.simulation.models()

@@ -1,6 +1,5 @@
 """Runs a scenario, with all that surrounds it: the device, the folder, checkpoints and Ctrl-C."""
 
-import gc
 import signal
 import threading
 import time
@@ -14,9 +13,10 @@ import torch
 from dflsim.compute.scheduler import Workers
 from dflsim.errors import InputError, suggestion
 from dflsim.fingerprints import fingerprint
+from dflsim.garbage import Collector
 from dflsim.results.evaluation import Callback
 from dflsim.results.files import locked, replacing
-from dflsim.results.folder import Checkpoints, claim, is_finished, save_tensors
+from dflsim.results.folder import CALLBACKS, Checkpoints, claim, is_finished, save_tensors
 from dflsim.results.run import MODELS, TRACE, RunResult
 from dflsim.results.trace import Trace
 from dflsim.run_loop import Run
@@ -47,25 +47,41 @@ def run_scenario(
     progress: Callable[[float], None] | None = None,
 ) -> RunResult:
     """Runs the scenario, resumes it from `out`, or returns the result that is already there."""
-    device, sizes = resolve_device(device), estimate(scenario, train)
+    with Collector() as collector:
+        return _run(scenario, out, train, resolve_device(device), threads, callbacks, progress, collector)
+
+
+def _run(
+    scenario: Scenario,
+    out: Path | None,
+    train: bool,
+    device: str,
+    threads: int | None,
+    callbacks: Sequence[Callback],
+    progress: Callable[[float], None] | None,
+    collector: Collector,
+) -> RunResult:
+    began, sizes = time.perf_counter(), estimate(scenario, train)
     if threads is not None and threads < 1:
         raise InputError(f"threads: must be 1 or more, not {threads}")
+    if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
+        raise InputError("callbacks: expected a list of functions, such as callbacks=[measure]")
     if out is None and (scenario.record.trace or scenario.record.models):
         raise InputError("record.trace and record.models write files, so the run needs a folder (`out`)")
     with ExitStack() as stack:
         who = {}
         if out is not None:
             stack.enter_context(locked(out))
-            who = identity(scenario, device, train) | {"callbacks": list(map(fingerprint, callbacks))}
+            who = identity(scenario, device, train) | {CALLBACKS: list(map(fingerprint, callbacks))}
             if is_finished(out, who):
                 return RunResult.load(out)
         if shortage := sizes.shortage(device):
             raise InputError(shortage)
+        reading = time.perf_counter()
         data = scenario.data.load(scenario.seed, sizes.nodes) if train else None
+        began += time.perf_counter() - reading
 
-        began = time.perf_counter()
         stack.enter_context(_exact_arithmetic(device))
-        stack.enter_context(_rare_collections())
         workers = stack.enter_context(Workers(threads or joblib.cpu_count(only_physical_cores=True)))
         run = Run(scenario, sizes, data, device if train else "cpu", workers, callbacks)
         stack.enter_context(closing(run.recorder.influence))
@@ -82,6 +98,7 @@ def run_scenario(
         ):
             for share in run.advance(checkpoints):
                 flush()
+                collector.between_windows()
                 if share is None:
                     continue
                 if progress is not None:
@@ -125,7 +142,7 @@ def _tracing(run: Run, folder: Path | None) -> Iterator[Callable[[], None]]:
 
 @contextmanager
 def _deferred_interrupt() -> Iterator[threading.Event]:
-    """The first Ctrl-C only sets the event, so that the run can stop between windows. A second stops it at once."""
+    """The first Ctrl-C only sets the event, so the run can stop between windows. A second stops it now."""
     interrupt = threading.Event()
     if threading.current_thread() is not threading.main_thread() or (
         signal.getsignal(signal.SIGINT) is not signal.default_int_handler
@@ -160,14 +177,3 @@ def _exact_arithmetic(device: str) -> Iterator[None]:
     finally:
         for backend, precision in zip(backends, before, strict=True):
             backend.fp32_precision = precision
-
-
-@contextmanager
-def _rare_collections() -> Iterator[None]:
-    """A run makes millions of small objects and no cycles among them, so most searches for cycles are wasted."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(1_000_000)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)

@@ -11,13 +11,16 @@ from torch import Tensor
 from dflsim.aggregators.inbox import Queue
 from dflsim.aggregators.mixing_weights import metropolis_weights
 from dflsim.aggregators.protocol import Agent, Aggregator, Setup, compression_stream
-from dflsim.compression import Compressor
+from dflsim.compression import Compressor, Quantizer
 from dflsim.compression.packets import Arrival, add_entries, make_packet
+from dflsim.compression.quantizers import Sign
+from dflsim.compression.sparsifiers import TopK
 from dflsim.messages import Message, Payload
 from dflsim.node import Node
-from dflsim.operations import Tensors
+from dflsim.operations import Tensors, Version
 
 PUBLIC = "public copy"
+FORGED = "forged public copy"
 REPLICA = "replica over link "
 
 
@@ -31,11 +34,12 @@ class Choco(Aggregator, kind="choco"):
     takes_feedback = False
     models_per_link = 1
 
-    gamma: float = Field(0.2, gt=0, le=1)
-    """The consensus step size. Stronger compression needs a smaller one."""
+    gamma: float | None = Field(None, gt=0, le=1)
+    """The consensus step size. Default: the smaller the stronger the compression, 0.2 for top-10%."""
 
     def agents(self, setup: Setup) -> Sequence[Agent]:
-        weights = (self.gamma * metropolis_weights(setup.graph)).tolist()
+        gamma = self.gamma or _stable_gamma(setup.compressor, setup.program.layout.parameters)
+        weights = (gamma * metropolis_weights(setup.graph)).tolist()
         agents = [ChocoAgent(setup, node, weights) for node in setup.nodes]
         ends = zip(setup.graph.sources.tolist(), setup.graph.targets.tolist(), strict=True)
         for link, (source, target) in enumerate(ends):
@@ -46,6 +50,17 @@ class Choco(Aggregator, kind="choco"):
 
     def objection(self, compressor: Compressor, with_server: bool) -> str | None:
         return None
+
+
+def _stable_gamma(compressor: Compressor, length: int) -> float:
+    """A coordinate that is refreshed once in n steps overshoots unless gamma is under about 1 / n."""
+    if isinstance(compressor, Sign):
+        return 0.2
+    kept = compressor.entries(length) / length
+    if isinstance(compressor, Quantizer):
+        kept /= compressor.shrinkage(length)
+    # Top-k refreshes first the coordinates that are furthest off.
+    return min(0.5, 2 * kept if isinstance(compressor, TopK) else kept / 2)
 
 
 def _start_copy(name: str, parameters: int, state: Tensors, model: Tensor) -> tuple[()]:
@@ -62,21 +77,30 @@ class ChocoAgent(Agent):
         self._parameters, self._trained = self.program.layout.parameters, self.model
         self.live: set[int] = set()
         """The in-links that count."""
-        self.program.apply(
-            node.index, partial(_start_copy, PUBLIC, self._parameters), [self.model], outputs=0
-        )
+        self._start(PUBLIC)
 
     def publish(self) -> Payload:
         node, self._trained = self.node, self.node.train(self.model)
-        encode = partial(self._encode, compression_stream(node))
-        return node.payload(
-            self.program.apply(node.index, encode, [node.claim(self._trained)])[0], self._framing
-        )
+        packet = self._packet(PUBLIC, self._trained)
+        if node.lie:
+            # An attacker mixes against an honest copy. Against the forged one, its model would blow up.
+            if node.step == 1:
+                self._start(FORGED)
+            packet = self._packet(FORGED, node.claim(self._trained))
+        return node.payload(packet, self._framing)
 
-    def _encode(self, rng: np.random.Generator, state: Tensors, model: Tensor) -> tuple[Tensors]:
-        difference = model[: self._parameters] - state[PUBLIC]
+    def _start(self, copy: str) -> None:
+        start = partial(_start_copy, copy, self._parameters)
+        self.program.apply(self.node.index, start, [self.model], outputs=0)
+
+    def _packet(self, copy: str, model: Version) -> Version:
+        encode = partial(self._encode, copy, compression_stream(self.node))
+        return self.program.apply(self.node.index, encode, [model])[0]
+
+    def _encode(self, copy: str, rng: np.random.Generator, state: Tensors, model: Tensor) -> tuple[Tensors]:
+        difference = model[: self._parameters] - state[copy]
         indices, values = self._compressor.compress(difference, rng, contractive=True)
-        add_entries(state[PUBLIC], indices, values)
+        add_entries(state[copy], indices, values)
         return (make_packet(indices, values, model, self._parameters),)
 
     def receive(self, message: Message) -> None:

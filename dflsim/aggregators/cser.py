@@ -25,7 +25,8 @@ from dflsim.operations import Tensors, Version
 
 class Cser(Aggregator, kind="cser"):
     """Each round r = g - C2(g), w_i -= mean C2(g) + r and e_i -= r. Every H rounds
-    w_i += mean C1(e) - C1(e_i) and e_i -= C1(e_i). C2 is the scenario's compressor. The mean model is scored."""
+    w_i += mean C1(e) - C1(e_i) and e_i -= C1(e_i). C2 is the scenario's compressor.
+    The mean model is scored."""
 
     takes_feedback = False
     models_per_client = 1

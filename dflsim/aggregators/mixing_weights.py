@@ -30,7 +30,7 @@ def metropolis_weights(graph: Graph) -> Floats:
 
 
 def selection_weights(graph: Graph) -> Floats:
-    """SWIFT's Client-Communication Selection; Metropolis weights where it leaves a node no weight of its own."""
+    """SWIFT's Client-Communication Selection; Metropolis weights where it leaves a node no self-weight."""
     if not graph.symmetric:
         return metropolis_weights(graph)
     degree, reverse = _in_degrees(graph), _reverse_links(graph)

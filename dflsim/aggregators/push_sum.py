@@ -94,7 +94,8 @@ class PushSumAgent(Agent):
 
     def publish(self) -> Payload:
         node, self._updated = self.node, self.node.train(self.model)
-        if node.samples and not self._scales_updates:
+        # With no update, a large gain would only magnify rounding.
+        if node.samples and node.lr and not self._scales_updates:
             # Past float32's range the gain is infinite anyway, and the run has diverged.
             self._updated = self.program.stretch(self.model, self._updated, np.exp(-self._log_y.clip(-100)))
         self._log_y = self._log_y - math.log(node.out_degree + 1)

@@ -12,14 +12,14 @@ absolute values, and loss is only missing values:
 
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 from pydantic import Field
 from torch import Tensor
 
 from dflsim.aggregators.inbox import Inbox
-from dflsim.aggregators.protocol import Agent, Aggregator, Setup, compression_stream
+from dflsim.aggregators.protocol import Agent, Aggregator, LinkWeights, Setup, compression_stream
 from dflsim.compression import Compressor, Sparsifier
 from dflsim.compression.packets import make_packet
 from dflsim.messages import Message, Payload
@@ -45,7 +45,7 @@ class InboxRule(Aggregator):
 
 
 class SparseAgent(Agent):
-    link_weights = "unknown"
+    link_weights: ClassVar[LinkWeights] = "unknown"
 
     def __init__(self, setup: Setup, node: Node, inbox: Inbox) -> None:
         super().__init__(node, setup.initial[node.index], inbox)

@@ -7,7 +7,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from dflsim.components import Component
+from dflsim.components import Component, plugin_of
 from dflsim.compression.feedback import Feedback
 from dflsim.errors import InputError
 from dflsim.framing import Framing, Layout, Section
@@ -74,9 +74,15 @@ class Sparsifier(Compressor):
 
     def choose(self, vector: Tensor, rng: np.random.Generator) -> Tensor:
         count = self.entries(len(vector))
-        indices = torch.as_tensor(self.select(vector, count, rng), device=vector.device)
-        if indices.shape != (count,):
-            raise InputError(f"compression: select() must return {count} indices, not {tuple(indices.shape)}")
+        if plugin_of(self) is None:
+            return self.select(vector, count, rng).to(vector.device)
+        # A user's code gets a copy that it may overwrite, and is checked: a repeat would be added twice.
+        indices = torch.as_tensor(self.select(vector.clone(), count, rng), device=vector.device).long()
+        valid = indices[(indices >= 0) & (indices < len(vector))]
+        if indices.shape != (count,) or len(valid.unique()) != count:
+            raise InputError(
+                f"compression: select() must return {count} different indices from 0 to {len(vector) - 1}"
+            )
         return indices
 
     def compress(self, vector: Tensor, rng: np.random.Generator, contractive: bool) -> tuple[Tensor, Tensor]:
@@ -98,5 +104,9 @@ class Quantizer(Compressor):
         return 1.0
 
     def compress(self, vector: Tensor, rng: np.random.Generator, contractive: bool) -> tuple[None, Tensor]:
-        values = self.quantize(vector, rng)
+        # A user's code gets a copy that it may overwrite.
+        values = self.quantize(vector if plugin_of(self) is None else vector.clone(), rng)
+        if not isinstance(values, Tensor) or values.shape != vector.shape:
+            raise InputError(f"compression: quantize() must return a tensor of {len(vector)} values")
+        values = values.float()
         return None, values / self.shrinkage(len(vector)) if contractive else values

@@ -30,7 +30,7 @@ class Feedback(Component, family="feedback"):
     remembers: ClassVar[bool] = True
 
     residual: Literal["keep", "leak"] = "keep"
-    """`keep` drops nothing (g = w - end). `leak` drops alpha e (g = start - end), as the paper's theory does."""
+    """`keep` drops nothing (g = w - end). `leak` drops alpha e (g = start - end), as in the paper."""
 
     def step_ahead(self, progress: float) -> float:
         """alpha, when this share of the run has passed."""

@@ -1,6 +1,5 @@
 """When nodes and links are down."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -74,14 +73,4 @@ class TraceChurn(Churn, kind="trace"):
         for name in trace:
             if name not in nodes:
                 raise InputError(f"{self.path}: no node is called '{name}'; {suggestion(name, names[:20])}")
-        return {nodes[name]: _joined(spells) for name, spells in trace.items()}
-
-
-def _joined(spells: list[tuple[float, float]]) -> Outages:
-    begin, end = min(spells, default=(math.inf, math.inf))
-    for next_begin, next_end in sorted(spells):
-        if next_begin > end:
-            yield begin, end
-            begin = next_begin
-        end = max(end, next_end)
-    yield begin, end
+        return {nodes[name]: iter(spells) for name, spells in trace.items()}

@@ -12,6 +12,8 @@ Bandwidth = Annotated[Quantity, Within(1e-3, 1e30, "above 0 bits per second (nul
 Offset = Annotated[Quantity, Within(-2 * MAX_SECONDS, 2 * MAX_SECONDS, "within 2e9 seconds", lists=True)]
 Drift = Annotated[Quantity, Within(-0.99, 1, "a ratio from -0.99 to 1 (20 ppm is 2e-5)", lists=True)]
 
+DEFAULT_QUEUE = 100
+
 
 class LinkSettings(Settings):
     """Time on the links. A graph file's latency adds to this, and the lower bandwidth holds."""

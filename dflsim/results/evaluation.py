@@ -57,14 +57,18 @@ Callback = Callable[[Snapshot], Mapping[str, float] | None]
 def own_figures(callbacks: Sequence[Callback], snapshot: Snapshot) -> dict[str, float]:
     figures: dict[str, float] = {}
     for callback in callbacks:
-        returned = callback(snapshot) or {}
+        returned = callback(snapshot)
+        if returned is None:
+            continue
         if not isinstance(returned, Mapping):
             raise InputError(f"a callback returns a dict of figures or None, not {type(returned).__name__}")
         for name, value in returned.items():
             if name in snapshot.metrics or name in figures:
                 raise InputError(f"a callback returned '{name}', which is already a column of the metrics")
-            if not isinstance(value, Real | Tensor):
-                raise InputError(f"a callback returned {value!r:.40} for '{name}', which is not a number")
+            if isinstance(value, Tensor | np.ndarray | np.generic) and math.prod(value.shape) == 1:
+                value = value.item()
+            if not isinstance(value, Real):
+                raise InputError(f"a callback returned a {type(value).__name__} for '{name}', not a number")
             figures[str(name)] = float(value)
     return figures
 

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import shutil
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +11,8 @@ from typing import Any
 
 import filelock
 import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
 
 from dflsim.errors import InputError
 
@@ -17,17 +20,27 @@ FORMULA = r"^(?!-?\d+(?:\.\d+)?(?:e[-+]?\d+)?$)(?=[=+\-@\t\r'])"
 """Text that a spreadsheet would run gets an apostrophe in front, and so does text that starts with one."""
 
 
+def _workshop(path: Path) -> Path:
+    """A folder, since safetensors makes files of its own beside the one that it is asked for."""
+    return path.with_name(f".{path.name}.partial")
+
+
+def discard_partial(path: Path) -> None:
+    shutil.rmtree(_workshop(path), ignore_errors=True)
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a path to write, which takes the place of `path` once it is whole and on the disk."""
-    partial = path.with_name(f".{path.name}.partial")
+    partial = _workshop(path) / path.name
+    partial.parent.mkdir(exist_ok=True)
     try:
         yield partial
         with partial.open("rb+") as file:
             os.fsync(file.fileno())
         partial.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        discard_partial(path)
 
 
 def write_atomically(path: Path, contents: bytes) -> None:
@@ -65,13 +78,18 @@ def write_table(path: Path, frame: pd.DataFrame) -> None:
 
 def read_table(path: Path, text_columns: Collection[str] = ()) -> pd.DataFrame:
     """Cells of `text_columns` come back exactly as they were written, be they `007` or `NA`."""
-    converters = {
-        quote + name: lambda cell: cell.removeprefix("'") for name in text_columns for quote in ("", "'")
-    }
+    types = {quote + name: pa.string() for name in text_columns for quote in ("", "'")}
     try:
-        frame = pd.read_csv(path, converters=converters, float_precision="round_trip")
+        table = pyarrow.csv.read_csv(
+            path,
+            parse_options=pyarrow.csv.ParseOptions(newlines_in_values=True),
+            convert_options=pyarrow.csv.ConvertOptions(column_types=types, null_values=[""]),
+        )
     except (OSError, ValueError) as error:
-        raise InputError(f"{path}: cannot be read: {getattr(error, 'strerror', error)}") from None
+        raise InputError(f"{path}: cannot be read: {error}") from None
+    frame = table.to_pandas().astype({each.name: float for each in table.schema if each.type == pa.null()})
+    for name in frame.columns.intersection(list(types)):
+        frame[name] = frame[name].str.removeprefix("'")
     return frame.rename(columns=lambda name: name.removeprefix("'"))
 
 

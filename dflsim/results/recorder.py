@@ -110,7 +110,7 @@ class Recorder:
         return self.figures() | spread
 
     def memory(self) -> Tensors:
-        """What evaluations have left behind. A replay cannot redo it, since sparse ages come from the compute."""
+        """What evaluations have left behind. A replay cannot redo it: sparse ages come from the compute."""
         times = [time for time, _ in self._history]
         arrays = np.array(times), np.array([columns for _, columns in self._history]), self._area
         return dict(zip(("times", "history", "area"), map(torch.from_numpy, arrays), strict=True))

@@ -37,20 +37,23 @@ class RunResult:
     folder: Path | None = None
 
     def __post_init__(self) -> None:
+        for table in (self.nodes, self.links, self.classes, self.link_history):
+            self._type_names(table)
+
+    def _type_names(self, table: pd.DataFrame) -> pd.DataFrame:
         """Node names are text, unless all are plain integers."""
-        if not self.nodes["node"].astype(str).str.fullmatch(r"0|[1-9][0-9]{0,17}").all():
-            return
-        numbered = set(NAME_COLUMNS) - ({"target"} if self.scenario.get("server") else set())
-        for table in (getattr(self, name) for name in TABLES):
-            for column in numbered.intersection(table.columns):
-                table[column] = table[column].astype("int64")
+        numbered = self.nodes["node"].astype(str).str.fullmatch(r"0|[1-9][0-9]{0,17}").all()
+        for column in table.columns.intersection([*NAME_COLUMNS, "sender", "receiver"]):
+            is_server = self.scenario.get("server") and column in ("target", "receiver")
+            table[column] = table[column].astype("int64" if numbered and not is_server else str)
+        return table
 
     @property
     def trace(self) -> pd.DataFrame:
         """A row for each message in each aggregation."""
         if self.folder is None or not (self.folder / TRACE).exists():
             raise InputError("this run has no trace; run it into a folder with record.trace: true")
-        return pd.read_parquet(self.folder / TRACE)
+        return self._type_names(pd.read_parquet(self.folder / TRACE))
 
     def write_tables(self, folder: Path) -> None:
         for name in TABLES:
@@ -67,10 +70,16 @@ class RunResult:
         if not (folder / SUMMARY).exists():
             advice = "; run it again to resume" if (folder / SCENARIO).exists() else ""
             raise InputError(f"{folder}: no results here ({SUMMARY} is missing){advice}")
-        summary = read_json(folder / SUMMARY)
-        if (stored := summary.get("format") if isinstance(summary, dict) else None) != FORMAT:
-            raise InputError(
-                f"{folder / SUMMARY}: has format {stored}, and this dflsim reads format {FORMAT}"
-            )
-        tables = {name: read_table(folder / f"{name}.csv", NAME_COLUMNS) for name in TABLES}
+        summary = read_summary(folder)
+        tables = {
+            name: read_table(folder / f"{name}.csv", () if name == "metrics" else NAME_COLUMNS)
+            for name in TABLES
+        }
         return cls(summary, **tables, scenario=read_yaml(folder / SCENARIO), folder=folder)
+
+
+def read_summary(folder: Path) -> dict[str, Any]:
+    summary = read_json(folder / SUMMARY)
+    if (stored := summary.get("format") if isinstance(summary, dict) else None) != FORMAT:
+        raise InputError(f"{folder / SUMMARY}: has format {stored}, and this dflsim reads format {FORMAT}")
+    return summary

@@ -13,7 +13,7 @@ from dflsim.learning.models import Model
 from dflsim.learning.settings import DataSettings
 from dflsim.learning.training import TrainSettings
 from dflsim.network.channels import Channel, Replay
-from dflsim.network.settings import LinkSettings, NodeSettings
+from dflsim.network.settings import DEFAULT_QUEUE, LinkSettings, NodeSettings
 from dflsim.network.topologies import Topology
 from dflsim.quantities import MAX_SECONDS
 
@@ -109,6 +109,13 @@ class Scenario(Settings):
     """Further records."""
     compute: ComputeSettings = Field({}, validate_default=True)
     """How training is executed."""
+
+    @property
+    def queue_length(self) -> int | None:
+        """Messages that may wait at a busy link; None keeps the newest only."""
+        if self.link.queue == "auto" and self.aggregator.needs_every_message:
+            return DEFAULT_QUEUE
+        return self.link.queue if isinstance(self.link.queue, int) else None
 
     @model_validator(mode="before")
     @classmethod

@@ -1,0 +1,147 @@
+"""One node's local training, in ordinary PyTorch."""
+
+import math
+from itertools import count
+
+import torch
+import torch.nn.functional as F
+from torch.overrides import TorchFunctionMode
+
+from dflsim.learning.flat import build_module, seeded
+from dflsim.streams import integer_seed, stream
+
+
+class KeyedNoise(TorchFunctionMode):
+    """Takes a forward pass's dropout masks and normal noise from the node's streams."""
+
+    def __init__(self, seed, *key):
+        super().__init__()
+        self.streams = (stream(seed, "noise", *key, site) for site in count())
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        if func in (F.dropout, F.dropout2d) and kwargs["training"] and kwargs["p"]:
+            shape = args[0].shape if func is F.dropout else (*args[0].shape[:2], 1, 1)
+            kept = next(self.streams).random(shape, "float32") < 1 - kwargs["p"]
+            return args[0] * torch.from_numpy(kept) / (1 - kwargs["p"])
+        if func is torch.randn_like:
+            return torch.from_numpy(next(self.streams).standard_normal(args[0].shape, "float32"))
+        return func(*args, **kwargs)
+
+
+def scheduled_rate(train, position, horizon):
+    schedule = train.schedule
+    if position <= schedule.warmup:
+        return train.lr * position / schedule.warmup
+    progress = (position - schedule.warmup) / (horizon - schedule.warmup)
+    if schedule.kind == "linear":
+        return train.lr * (1 - progress) + schedule.final_lr * progress
+    if schedule.kind == "cosine":
+        return schedule.final_lr + (train.lr - schedule.final_lr) * (1 + math.cos(math.pi * progress)) / 2
+    if schedule.kind == "step":
+        return train.lr * schedule.factor ** sum(n * schedule.every < position for n in range(1, 100))
+    return train.lr
+
+
+def as_tensor(rows):
+    rows = torch.tensor(rows)
+    return rows / 127.5 - 1 if rows.dtype == torch.uint8 else rows
+
+
+def augmented(image, kinds, top, left, flip):
+    if "crop" in kinds:
+        top, left, (height, width) = int(top * 9), int(left * 9), image.shape[1:]
+        image = F.pad(image, [4] * 4, value=-1)[:, top : top + height, left : left + width]
+    return image.flip(2) if "flip" in kinds and flip < 0.5 else image
+
+
+def mean_loss(outputs, targets):
+    if targets.is_floating_point():
+        return ((outputs - targets) ** 2).sum(1).mean() / 2
+    return F.cross_entropy(outputs, targets)
+
+
+class Learner:
+    def __init__(self, world, node):
+        self.world, self.node, scenario = world, node, world.scenario
+        key = node if scenario.model.init == "independent" else 0
+        self.module = build_module(scenario.model, world.data.shape, scenario.seed, key)
+        self.parameters = [each for each in self.module.parameters() if each.requires_grad]
+        self.length = sum(each.numel() for each in self.parameters)
+        self.has_data, self.trainings = len(world.shards[node]) > 0, 0
+        self.reset_optimizer()
+
+    def reset_optimizer(self):
+        train = self.world.scenario.train
+        if train.optimizer == "adam":
+            self.optimizer = torch.optim.Adam(self.parameters, betas=train.betas)
+        else:
+            self.optimizer = torch.optim.SGD(
+                self.parameters, momentum=train.momentum, nesterov=train.nesterov
+            )
+        self.optimizer.param_groups[0]["weight_decay"] = train.weight_decay
+
+    def travelling(self):
+        stored = self.module.state_dict()
+        buffers = [each for name, each in self.module.named_buffers() if name in stored]
+        return self.parameters + [each for each in buffers if each.is_floating_point()]
+
+    def vector(self):
+        return torch.cat([each.detach().flatten() for each in self.travelling()])
+
+    def load(self, vector):
+        tensors = self.travelling()
+        for tensor, values in zip(tensors, vector.split([each.numel() for each in tensors]), strict=True):
+            tensor.detach().copy_(values.view_as(tensor))
+
+    def batch(self, position, rows):
+        scenario, data = self.world.scenario, self.world.data
+        inputs, targets = as_tensor(data.train_x[rows]), torch.tensor(data.train_y[rows])
+        if kinds := scenario.data.augment:
+            rng = stream(scenario.seed, "augment", self.node, self.trainings, position)
+            inputs = torch.stack([augmented(image, kinds, *rng.random(3, "float32")) for image in inputs])
+        if scenario.attack.kind == "label_flip" and self.world.attacks[self.node]:
+            targets = -targets if data.shape.regression else data.shape.outputs - 1 - targets
+        return inputs, targets
+
+    def forward(self, position, inputs):
+        self.module.train()
+        for layer in self.module.modules():
+            if len(inputs) == 1 and isinstance(layer, torch.nn.modules.batchnorm._BatchNorm):
+                layer.eval()
+        seed, key = self.world.scenario.seed, (self.node, self.trainings, position)
+        untraced_seed = integer_seed(seed, "noise", *key)
+        with KeyedNoise(seed, *key) if self.world.traced else seeded(untraced_seed, torch.device("cpu")):
+            return self.module(inputs)
+
+    def train(self, start, lr, correction=None):
+        """The trained model. `mean_gradient` is then the mean of the corrected gradients."""
+        if not self.has_data:
+            return start
+        train, gradients = self.world.scenario.train, []
+        self.load(start)
+        self.optimizer.param_groups[0]["lr"] = lr
+        for position, rows in enumerate(self.world.minibatches.rows(self.node, self.trainings)):
+            inputs, targets = self.batch(position, rows[rows >= 0])
+            # A parameter that this batch does not use has a gradient of zero, and is not skipped.
+            for each in self.parameters:
+                each.grad = torch.zeros_like(each)
+            mean_loss(self.forward(position, inputs), targets).backward()
+            if train.clip:
+                torch.nn.utils.clip_grad_norm_(self.parameters, train.clip)
+            if correction is not None:
+                pieces = correction.split([each.numel() for each in self.parameters])
+                for each, piece in zip(self.parameters, pieces, strict=True):
+                    each.grad += piece.view_as(each)
+                decayed = [each.grad + train.weight_decay * each.detach() for each in self.parameters]
+                gradients.append(torch.cat([each.flatten() for each in decayed]))
+            self.optimizer.step()
+        self.trainings += 1
+        self.mean_gradient = torch.stack(gradients).mean(0) if gradients else None
+        return self.vector()
+
+    def test_loss(self, model):
+        self.load(model)
+        with torch.no_grad():
+            outputs = self.module.eval()(as_tensor(self.world.data.test_x))
+        return float(mean_loss(outputs.detach(), torch.tensor(self.world.data.test_y)))

@@ -1,0 +1,163 @@
+"""Influence and link weights, and what a run without training knows."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from small_runs import HARSH, SMALL, chunks, final_models, run, simulate, vectors
+
+import dflsim
+from dflsim.learning.data import Data
+
+NODES, CHUNKS = 4, 6
+
+
+class UnitUpdates(dflsim.Dataset):
+    """Node i's target is the unit vector i, once in each chunk."""
+
+    def load(self, seed, nodes, root):
+        targets, inputs = np.tile(np.eye(nodes, dtype=np.float32), CHUNKS), np.zeros((nodes, 1), np.float32)
+        return Data(inputs, targets, inputs, targets, owners=np.arange(nodes))
+
+
+class Accumulator(torch.nn.Module):
+    """Always answers 0, so a step at rate 1 adds the node's target to the weights, whatever they are."""
+
+    def __init__(self):
+        super().__init__()
+        self.weights = torch.nn.Parameter(torch.zeros(NODES * CHUNKS))
+
+    def forward(self, rows):
+        return (self.weights - self.weights.detach()).expand(len(rows), -1)
+
+
+class PerChunk(dflsim.WeightingRule):
+    def weigh(self, inbox, node):
+        return np.array([message.mask * node.rng.random(CHUNKS) for message in inbox])
+
+
+GOSSIP = {"topology": {"nodes": NODES, "degree": 1}, "duration": 12}
+SERVER = {"server": {"clients": NODES, "participation": 0.7, "rounds": 12, "lr": 0.6}}
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        *(GOSSIP | {"aggregator": {"fill": fill}} for fill in ("arrival", "current", "zero")),
+        *(
+            GOSSIP | {"aggregator": kind}
+            for kind in ("swift", "push_sum", "push_sum_scaled", "robust_push_sum")
+        ),
+        GOSSIP | {"aggregator": {"kind": "swift", "skip": 2}},
+        GOSSIP | {"aggregator": PerChunk},
+        SERVER,
+    ],
+    ids=lambda method: str(method.get("aggregator", "server")),
+)
+def test_influence_equals_unit_updates_pushed_through_the_real_mixes(method):
+    scenario = HARSH | method | {"channel": {"loss": 0.3, "chunk_bytes": 4 * NODES}}
+    scenario |= {"data": {"dataset": UnitUpdates}, "model": Accumulator(), "train": {"lr": 1, "steps": 1}}
+    result, models = final_models(scenario)
+    weights = models.reshape(-1, NODES).mean(0)
+    assert result.summary["status"] == "complete"
+    np.testing.assert_allclose(result.nodes["influence"], weights / weights.sum(), rtol=1e-4)
+    assert result.summary["bias"] == pytest.approx(
+        np.abs(weights / weights.sum() - 1 / NODES).sum() / 2, abs=1e-5
+    )
+    gain = weights.sum() / result.summary["activations"] * NODES
+    assert result.summary["update_gain"] == pytest.approx(gain, rel=1e-4)
+
+
+def test_nodes_that_never_mix_count_by_their_steps():
+    scenario = {"topology": {"nodes": 2}, "nodes": {"period": [1, 3]}, "aggregator": "local", "duration": 30}
+    result = simulate(scenario)
+    assert result.nodes["influence"].tolist() == pytest.approx([0.75, 0.25])
+    assert (result.summary["bias"], result.summary["update_gain"]) == pytest.approx((0.25, 1))
+
+
+def test_bias_against_the_shares_of_the_data():
+    scenario = {
+        "topology": {"nodes": 2},
+        "aggregator": "local",
+        "duration": 2,
+        "record": {"bias_against": "data"},
+    }
+    scenario |= SMALL | {"data": SMALL["data"] | {"partition": {"kind": "dirichlet", "alpha": 0.3}}}
+    result = run(scenario)
+    assert result.summary["bias"] == pytest.approx(abs(result.nodes["samples"][0] / 200 - 0.5))
+    assert result.summary["bias"] > 0.01
+
+
+def test_models_settle_where_influence_says():
+    scenario = chunks(5, loss={"uniform": [0, 0.5]}) | {
+        "topology": {"nodes": 4, "degree": 1},
+        "duration": 400,
+    }
+    scenario |= {"nodes": {"period": [0.5, 1, 2, 3]}, "train": {"lr": 0.04, "steps": 1}}
+    result, models = final_models(scenario)
+    targets = dflsim.Scenario.model_validate(scenario).data.load(0, 4).train_y
+    miss = np.linalg.norm(models.mean(0) - result.nodes["influence"].to_numpy() @ targets)
+    assert miss < 0.25 * np.linalg.norm(models.mean(0) - targets.mean(0))
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"aggregator": "median"},
+        {"compression": "topk"},
+        {"attack": "sign_flip"},
+        {"aggregator": "choco", "compression": "sign"},
+        {"record": {"influence_chunks": 0}},
+    ],
+)
+def test_influence_is_empty_where_it_is_not_known(keys):
+    result = simulate(vectors(20) | {"duration": 3} | keys)
+    assert result.nodes["influence"].isna().all()
+    assert result.summary["bias"] is result.summary["update_gain"] is None
+
+
+@pytest.mark.parametrize(
+    ("keys", "unknown"),
+    [
+        (GOSSIP, []),
+        (GOSSIP | {"aggregator": "robust_push_sum"}, []),
+        (GOSSIP | {"aggregator": "trimmed_mean", "attack": "alie"}, ["weight"]),
+        (GOSSIP | {"compression": {"kind": "randk", "ratio": 0.6}}, []),
+        (GOSSIP | {"compression": {"kind": "topk", "ratio": 0.6}}, ["chunk_aoi", "weight"]),
+        (GOSSIP | {"aggregator": "choco", "compression": "qsgd"}, ["weight"]),
+        (SERVER, []),
+        (SERVER | {"aggregator": "scafcom", "compression": "topk"}, ["chunk_aoi", "weight"]),
+    ],
+)
+def test_a_run_without_training_has_the_same_network_figures(keys, unknown):
+    trained, untrained = run(SMALL | HARSH | keys), simulate(SMALL | HARSH | keys)
+    assert trained.summary["events_hash"] == untrained.summary["events_hash"]
+    assert trained.links["chunk_aoi"].notna().all()
+    assert untrained.links[unknown].isna().all(axis=None)
+    pd.testing.assert_frame_equal(trained.links.drop(columns=unknown), untrained.links.drop(columns=unknown))
+    np.testing.assert_allclose(trained.nodes["influence"], untrained.nodes["influence"])
+    for name, column in untrained.metrics.items():
+        if name.startswith(("accuracy", "loss", "consensus")) or (
+            "chunk_aoi" in name and "chunk_aoi" in unknown
+        ):
+            assert column.isna().all(), name
+        else:
+            np.testing.assert_allclose(column, trained.metrics[name], err_msg=name)
+    assert {untrained.summary[name] for name in ("accuracy", "loss", "auc", "weights_hash")} == {None}
+
+
+def test_the_trace_explains_the_weights(tmp_path):
+    scenario = chunks(30, loss={"uniform": [0, 0.7]}) | {"link": HARSH["link"], "nodes": HARSH["nodes"]}
+    result = simulate(
+        scenario | {"aggregator": {"tau": 2}, "duration": 30, "record": {"trace": True}}, tmp_path
+    )
+    trace, step = result.trace, ["time", "receiver"]
+    raw = np.exp((trace.groupby(step)["age"].transform("min") - trace["age"]) / 2) / trace["q_hat"].clip(0.05)
+    np.testing.assert_allclose(
+        trace["weight"], raw / (1 + raw.groupby([trace[key] for key in step]).transform("sum"))
+    )
+
+    shares = (trace["weight"] * trace["completeness"]).groupby([trace["sender"], trace["receiver"]]).sum()
+    links = result.links.set_index(["source", "target"])
+    steps = result.nodes["activations"][result.links["target"]].to_numpy()
+    np.testing.assert_allclose(links["weight"] * steps, shares.reindex(links.index, fill_value=0))

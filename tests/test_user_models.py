@@ -1,0 +1,339 @@
+"""Models as people write them, against plain PyTorch with a module for each node."""
+
+import random
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from naive.comparison import GOSSIP, compare, run
+from torch import nn
+
+import dflsim
+
+BASE = GOSSIP | {
+    "duration": 3,
+    "topology": {"kind": "ring", "nodes": 3},
+    "nodes": {"period": [1, 1, 0.7]},
+    "train": {"lr": 0.1, "momentum": 0.5, "steps": 2, "batch_size": 12},
+}
+
+
+class Net(nn.Module):
+    """Subclasses change what happens between its two layers."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.last = nn.Linear(16, 8), nn.Linear(8, 3)
+        self.prepare()
+
+    def prepare(self):
+        pass
+
+    def middle(self, hidden):
+        return hidden
+
+    def forward(self, images):
+        return self.last(self.middle(self.first(images.flatten(1)).tanh()))
+
+
+class ViewAfterConvolution(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.convolution, self.last = nn.Conv2d(1, 4, 3, padding=1), nn.Linear(16, 3)
+
+    def forward(self, images):
+        features = F.max_pool2d(F.relu(self.convolution(images), inplace=True), 2)
+        return F.log_softmax(self.last(features.view(-1, 16)), dim=1)
+
+
+class ResidualBlock(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Sequential(nn.Conv2d(1, 4, 3, padding=1), nn.GroupNorm(2, 4), nn.ReLU(inplace=True))
+        self.block = nn.Sequential(nn.Conv2d(4, 4, 3, padding=1, bias=False), nn.BatchNorm2d(4))
+        self.head = nn.Sequential(nn.Dropout2d(0.3), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 3))
+
+    def forward(self, images):
+        features = self.stem(images)
+        out = self.block(features)
+        out += features
+        return self.head(out.relu_())
+
+
+class ChangesItsInput(Net):
+    def forward(self, images):
+        images -= 0.3
+        images[:, :, 0] = 0
+        return super().forward(images)
+
+
+class TiedWeights(Net):
+    def prepare(self):
+        self.one, self.other = nn.Linear(8, 8), nn.Linear(8, 8)
+        self.other.weight = self.one.weight
+
+    def middle(self, hidden):
+        return self.one(F.linear(self.other(self.one(hidden)).tanh(), self.one.weight.t()))
+
+
+class FrozenAndUnused(Net):
+    def prepare(self):
+        self.first.requires_grad_(False)
+        self.unused = nn.Linear(2, 2)
+
+
+class Constants(Net):
+    def prepare(self):
+        self.register_buffer("scale", torch.linspace(0.5, 2, 8))
+        self.register_buffer("order", torch.randperm(8))
+        self.register_buffer("kept", torch.arange(8) > 1)
+        self.register_buffer("shift", torch.randn(8), persistent=False)
+        self.plain = torch.randn(8)
+
+    def middle(self, hidden):
+        hidden = hidden[:, self.order] * self.scale * self.kept + self.shift
+        return hidden * self.plain + torch.tensor([0.1] * 8)
+
+
+class Noisy(Net):
+    def middle(self, hidden):
+        return F.dropout(hidden + 0.3 * torch.randn_like(hidden), 0.2) if self.training else hidden
+
+
+class StopsGradients(Net):
+    def middle(self, hidden):
+        with torch.no_grad():
+            size = hidden.abs().mean(1, keepdim=True)
+        return (hidden + (hidden.square() - hidden).detach()) / size
+
+
+class LooksAcrossTheBatch(Net):
+    def middle(self, hidden):
+        return hidden - hidden.mean(0) / 2
+
+
+class UsesTheBatchSize(Net):
+    def middle(self, hidden):
+        return hidden * len(hidden) / 12
+
+
+class CountsInABuffer(Net):
+    def prepare(self):
+        self.register_buffer("calls", torch.tensor(0))
+
+    def middle(self, hidden):
+        if self.training:
+            self.calls += 1
+        return hidden * (1 + self.calls / 10)
+
+
+class SpectralNorm(Net):
+    def prepare(self):
+        self.first = nn.utils.parametrizations.spectral_norm(self.first)
+        self.last = nn.utils.parametrizations.weight_norm(self.last)
+
+
+class Sequence(nn.Module):
+    """Reads an image as four steps of four features."""
+
+    def __init__(self, layer):
+        super().__init__()
+        self.layer, self.last = layer, nn.Linear(4, 3)
+
+    def forward(self, images):
+        out = self.layer(images[:, 0])
+        return self.last((out[0] if isinstance(out, tuple) else out)[:, -1])
+
+
+def lstm():
+    return Sequence(nn.LSTM(4, 4, 2, batch_first=True))
+
+
+def gru():
+    return Sequence(nn.GRU(4, 4, batch_first=True))
+
+
+def transformer():
+    layer = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True)
+    # The naive side cannot reach into the attention to supply its mask.
+    layer.self_attn.dropout = 0.0
+    return Sequence(layer)
+
+
+def instance_norm():
+    return Sequence(nn.InstanceNorm1d(4, affine=True, track_running_stats=True))
+
+
+class Embeds(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.last = nn.Embedding(9, 4, padding_idx=4), nn.Linear(64, 3)
+
+    def forward(self, images):
+        return self.last(self.embedding(((images + 1) * 4).long()).flatten(1))
+
+
+class CumulativeBatchNorm(Net):
+    def prepare(self):
+        self.norm = nn.BatchNorm1d(8, momentum=None)
+
+    def middle(self, hidden):
+        return self.norm(hidden)
+
+
+class ReadsAnItem(Net):
+    def middle(self, hidden):
+        return hidden / hidden.abs().max().item()
+
+
+class Branches(Net):
+    def middle(self, hidden):
+        return hidden if hidden.sum() > 0 else -2 * hidden
+
+
+class UsesNumpy(Net):
+    def middle(self, hidden):
+        return hidden + torch.from_numpy(np.sin(hidden.detach().numpy()))
+
+
+class UsesPythonsRandom(Net):
+    def middle(self, hidden):
+        return hidden * 2 if self.training and random.random() < 0.2 else hidden
+
+
+class PermutesAtRandom(Net):
+    def middle(self, hidden):
+        return hidden + 0.2 * hidden[torch.randperm(len(hidden))] if self.training else hidden
+
+
+class KeepsItsFeatures(Net):
+    def middle(self, hidden):
+        self.features = hidden
+        return hidden
+
+
+class ClampsItsWeights(Net):
+    def middle(self, hidden):
+        if self.training:
+            self.last.weight.data.clamp_(-0.2, 0.2)
+        return hidden
+
+
+class ReplacesItsWeights(Net):
+    def middle(self, hidden):
+        if self.training:
+            self.last.weight.data = self.last.weight.data.clamp(-0.2, 0.2)
+        return hidden
+
+
+class ReassignsABuffer(Net):
+    def prepare(self):
+        self.register_buffer("mean", torch.zeros(8))
+
+    def middle(self, hidden):
+        if self.training:
+            self.mean = 0.9 * self.mean + 0.1 * hidden.detach().mean(0)
+        return hidden - self.mean
+
+
+class CountsInAnAttribute(Net):
+    calls = 0
+
+    def middle(self, hidden):
+        self.calls += self.training
+        return hidden * (1 + self.calls / 10)
+
+
+class CountsInAFloatThatIsNotStored(Net):
+    def prepare(self):
+        self.register_buffer("calls", torch.zeros(()), persistent=False)
+
+    def middle(self, hidden):
+        self.calls += self.training
+        return hidden * (1 + self.calls / 10)
+
+
+class HasItsOwnGenerator(Net):
+    def prepare(self):
+        self.rng = np.random.default_rng(0)
+
+    def middle(self, hidden):
+        return hidden * 2 if self.training and self.rng.random() < 0.1 else hidden
+
+
+class MasksWithInfinity(Net):
+    def prepare(self):
+        self.register_buffer("mask", torch.tensor([0, 0, 0, 0, 0, 0, -torch.inf, -torch.inf]))
+
+    def middle(self, hidden):
+        return (hidden + self.mask).softmax(1)
+
+
+class SometimesSkipsALayer(Net):
+    def prepare(self):
+        self.extra = nn.Linear(8, 8)
+
+    def middle(self, hidden):
+        return hidden if self.training and random.random() < 0.5 else hidden + self.extra(hidden)
+
+
+class KeepsBatchNormFrozen(CumulativeBatchNorm):
+    def train(self, mode=True):
+        super().train(mode)
+        self.norm.eval()
+        return self
+
+
+def models(*factories):
+    return pytest.mark.parametrize("model", factories, ids=lambda factory: factory.__name__)
+
+
+@models(
+    *(ViewAfterConvolution, ResidualBlock, ChangesItsInput, TiedWeights, FrozenAndUnused, Constants, Noisy),
+    *(StopsGradients, LooksAcrossTheBatch, UsesTheBatchSize, CountsInABuffer, SpectralNorm, Embeds),
+    *(ClampsItsWeights, gru, transformer, instance_norm),
+)
+def test_takes_the_fast_path(model):
+    assert compare(BASE, {"model": model}).traced
+
+
+@models(ReadsAnItem, Branches, UsesNumpy, UsesPythonsRandom, PermutesAtRandom, SometimesSkipsALayer)
+def test_cannot_be_traced_and_says_so(model):
+    assert not compare(BASE, {"model": model}).traced
+
+
+@models(
+    *(lstm, CumulativeBatchNorm, KeepsBatchNormFrozen, KeepsItsFeatures),
+    *(ReplacesItsWeights, ReassignsABuffer),
+)
+def test_is_right_on_either_path(model):
+    compare(BASE, {"model": model})
+
+
+@models(CountsInAnAttribute, CountsInAFloatThatIsNotStored, HasItsOwnGenerator)
+def test_hidden_state_is_each_nodes_own_or_the_user_is_told(model):
+    if not any("share" in warning for warning in run(BASE, {"model": model}).warnings):
+        compare(BASE, {"model": model})
+
+
+def test_an_infinite_buffer_is_not_taken_for_divergence():
+    try:
+        said = run(BASE, {"model": MasksWithInfinity}).result.summary["status"]
+    except dflsim.InputError as refusal:
+        said = str(refusal)
+    assert said == "complete" or "persistent=False" in said
+
+
+def test_dropout_inside_attention_is_drawn_alike_batched_or_not():
+    def attends(dropout):
+        layer = nn.TransformerEncoderLayer(4, 2, 8, 0.0, batch_first=True)
+        layer.self_attn.dropout = dropout
+        return Sequence(layer)
+
+    alone, batched, without = (
+        run(BASE, {"model": {"kind": attends, "dropout": dropout}, "compute.batched": batch}).models
+        for dropout, batch in ((0.3, False), (0.3, True), (0.0, False))
+    )
+    torch.testing.assert_close(alone, batched)
+    assert (alone - without).abs().max() > 1e-3
