@@ -61,10 +61,7 @@ def workloads() -> Rows:
 
 def feature_rows(size: str) -> Rows:
     base = workload(*SIZES[size])
-    plain = {
-        kind: baseline(load_scenario(base, {"compression": {"kind": kind, "feedback": "sapef"}}))
-        for kind in ("none", "topk")
-    }
+    plain = {kind: baseline(load_scenario(base, {"compression": kind})) for kind in ("none", "topk")}
     with tempfile.TemporaryDirectory() as folder:
         trace = Path(folder, "trace.csv")
         delivery_trace(base).to_csv(trace, index=False)

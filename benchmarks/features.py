@@ -34,7 +34,7 @@ def features(scenario: Scenario, trace_path: str) -> dict[str, dict[str, Any]]:
     assert scenario.duration is not None
     nodes, own = scenario.topology.size()[0], HERE / "own_code.py"
     server = {"clients": 2 * nodes, "participation": 0.5, "rounds": int(scenario.duration)}
-    rounds = {"server": server, "topology": None, "duration": None, "compression.feedback": None}
+    rounds = {"server": server, "topology": None, "duration": None}
     topk = {"kind": "topk", "ratio": 0.1}
     # Push-Sum blows up under loss, which would end its run early. With no step size it does the same work.
     harmless = {"push_sum": {"train.lr": 0}}
@@ -51,11 +51,8 @@ def features(scenario: Scenario, trace_path: str) -> dict[str, dict[str, Any]]:
         "churn, flapping": {"nodes.churn": {"up": 50, "down": 1}, "link.flap": {"up": 50, "down": 1}},
         "sign_flip": {"attack": "sign_flip"},
         "trace": {"record.trace": True},
-        **{name: {"compression": {"kind": name, "feedback": "sapef"}} for name in ("topk", "randk")},
-        **{
-            f"choco, {name}": {"aggregator": "choco", "compression": {"kind": name, "feedback": "none"}}
-            for name in ("sign", "qsgd")
-        },
+        **{name: {"compression": name} for name in ("topk", "randk")},
+        **{f"choco, {name}": {"aggregator": "choco", "compression": name} for name in ("sign", "qsgd")},
         **{f"server {name}": {**rounds, "aggregator": name} for name in ("fedavg", "scaffold")},
         **{
             f"server {name}, topk": {**rounds, "aggregator": name, "compression": topk}

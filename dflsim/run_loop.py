@@ -83,6 +83,7 @@ class Run:
         self.simulation = assemble(scenario, network, program, samples, self._honest, window_steps)
         self.recorder = Recorder(scenario, self.simulation, program, self._computes)
         self.diverged = False
+        self.can_checkpoint = self.learner is not None and not self.learner.has_hidden_state
         self._windows = 0
         self._rows: list[dict[str, Any]] = []
         self._by_node: dict[str, Any] = {}

@@ -6,17 +6,17 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 import joblib
 import torch
 
 from dflsim.compute.scheduler import Workers
 from dflsim.errors import InputError, suggestion
-from dflsim.fingerprints import fingerprint
 from dflsim.garbage import Collector
 from dflsim.results.evaluation import Callback
 from dflsim.results.files import locked, replacing
-from dflsim.results.folder import CALLBACKS, Checkpoints, claim, is_finished, save_tensors
+from dflsim.results.folder import Checkpoints, claim, is_finished, save_tensors
 from dflsim.results.run import MODELS, TRACE, RunResult
 from dflsim.results.trace import Trace
 from dflsim.run_loop import Run
@@ -72,7 +72,7 @@ def _run(
         who = {}
         if out is not None:
             stack.enter_context(locked(out))
-            who = identity(scenario, device, train) | {CALLBACKS: list(map(fingerprint, callbacks))}
+            who = identity(scenario, device, train, callbacks)
             if is_finished(out, who):
                 return RunResult.load(out)
         if shortage := sizes.shortage(device):
@@ -85,7 +85,7 @@ def _run(
         workers = stack.enter_context(Workers(threads or joblib.cpu_count(only_physical_cores=True)))
         run = Run(scenario, sizes, data, device if train else "cpu", workers, callbacks)
         stack.enter_context(closing(run.recorder.influence))
-        checkpoints = Checkpoints(out) if out is not None and train else None
+        checkpoints = Checkpoints(out) if out is not None and run.can_checkpoint else None
         if checkpoints is not None and (saved := checkpoints.progress()):
             began -= saved["wall_seconds"]
         if out is not None:
@@ -164,11 +164,8 @@ def _deferred_interrupt() -> Iterator[threading.Event]:
 @contextmanager
 def _exact_arithmetic(device: str) -> Iterator[None]:
     """Keeps CUDA in float32: by default its convolutions round to TF32."""
-    backends = (
-        (torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn)
-        if device == "cuda"
-        else ()
-    )
+    cudnn: Any = torch.backends.cudnn
+    backends = (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn) if device == "cuda" else ()
     before = [backend.fp32_precision for backend in backends]
     for backend in backends:
         backend.fp32_precision = "ieee"

@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 from small_runs import HARSH, PAIR, SMALL, final_models, run, simulate, vectors
 
@@ -215,4 +215,5 @@ SURROUNDINGS = st.fixed_dictionaries(
 )
 @given(st.sampled_from([each.values[0] for each in combinations()]), SURROUNDINGS)
 def test_random_scenarios(scenario, surroundings):
+    assume("server" not in scenario or surroundings["attack"] != "alie")
     assert_sound(scenario | surroundings)

@@ -89,7 +89,7 @@ def test_runs_leave_next_to_no_objects_behind():
 
 
 class Cycle:
-    alive = weakref.WeakSet()
+    alive = weakref.WeakSet()  # noqa: RUF012
 
     def __init__(self, held):
         self.held, self.itself = held, self

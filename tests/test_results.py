@@ -20,8 +20,8 @@ ROUNDS = SMALL | {"server": {"clients": 3, "rounds": 2}}
 STORED = Path(__file__).parent / "stored_runs"
 
 PROMISED = {
-    "summary": "format status accuracy loss auc consensus_distance chunk_aoi mean_aoi peak_aoi bias update_gain "
-    "bytes_sent bytes_delivered activations wall_seconds events_hash weights_hash versions",
+    "summary": "format status accuracy loss auc consensus_distance chunk_aoi mean_aoi peak_aoi bias "
+    "update_gain bytes_sent bytes_delivered activations wall_seconds events_hash weights_hash versions",
     "metrics": "time accuracy accuracy_std loss chunk_aoi chunk_aoi_std bytes_sent bytes_sent_std",
     "nodes": "node samples activations accuracy influence",
     "links": "source target loss messages delivered q_hat mean_aoi peak_aoi chunk_aoi weight",

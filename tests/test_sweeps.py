@@ -65,7 +65,7 @@ def test_running_again_does_only_what_is_missing(reports):
 
 def test_another_callback_makes_other_runs():
     sweep_here()
-    with pytest.warns(dflsim.ScenarioWarning, match="the callbacks changed"):
+    with pytest.warns(dflsim.ScenarioWarning, match="the callbacks.* changed"):
         result = sweep_here(callbacks=[lambda _: {"answer": 42}])
     assert set(result.run(0).metrics["answer"]) == {42}
 

@@ -312,17 +312,13 @@ def test_is_right_on_either_path(model):
 
 
 @models(CountsInAnAttribute, CountsInAFloatThatIsNotStored, HasItsOwnGenerator)
-def test_hidden_state_is_each_nodes_own_or_the_user_is_told(model):
-    if not any("share" in warning for warning in run(BASE, {"model": model}).warnings):
-        compare(BASE, {"model": model})
+def test_hidden_state_is_each_nodes_own(model):
+    assert "no checkpoints" in compare(BASE, {"model": model}).warnings[0]
 
 
 def test_an_infinite_buffer_is_not_taken_for_divergence():
-    try:
-        said = run(BASE, {"model": MasksWithInfinity}).result.summary["status"]
-    except dflsim.InputError as refusal:
-        said = str(refusal)
-    assert said == "complete" or "persistent=False" in said
+    with pytest.raises(dflsim.InputError, match=r"buffer mask .* persistent=False"):
+        run(BASE, {"model": MasksWithInfinity})
 
 
 def test_dropout_inside_attention_is_drawn_alike_batched_or_not():

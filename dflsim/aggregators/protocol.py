@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from dflsim.aggregators.inbox import Inbox
 from dflsim.components import Component
 from dflsim.compression import Compressor, Feedback
+from dflsim.compression.feedback import NoFeedback
 from dflsim.framing import Framing
 from dflsim.messages import Message, Payload
 from dflsim.network.graph import Graph
@@ -44,8 +45,7 @@ class Setup:
 
     @property
     def feedback(self) -> Feedback:
-        assert self.compressor.feedback is not None
-        return self.compressor.feedback
+        return self.compressor.feedback or NoFeedback()
 
 
 def compression_stream(node: Node) -> np.random.Generator:

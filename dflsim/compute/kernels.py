@@ -1,6 +1,7 @@
 """A model's gradient and its outputs, as functions of plain tensors that any thread may call."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -56,10 +57,20 @@ class Kernels:
     """Traces the model once for each purpose and batch size, and checks each trace against the model."""
 
     def __init__(
-        self, flat: FlatModule, shape: DataShape, examples: Callable[[int, int], list[Tensor]]
+        self, build: Callable[[], FlatModule], shape: DataShape, examples: Callable[[int, int], list[Tensor]]
     ) -> None:
         """`examples(size, variant)` is some batch: inputs, targets and the weight of each row's loss."""
-        self.flat, self._shape, self._examples = flat, shape, examples
+        self.flat = flat = build()
+        self._shape, self._examples = shape, examples
+        for name, buffer in flat.statistics.items():
+            if not buffer.isfinite().all():
+                raise InputError(
+                    f"model: buffer {name} is not finite, so it cannot be averaged; "
+                    "register a constant with persistent=False"
+                )
+        self.has_hidden_state = False
+        """Whether calls change more than the model's stored tensors. Each node then gets its own module."""
+        self._own_modules: dict[int, FlatModule] = defaultdict(build)
         self._vector, self._counters = flat.vector(), flat.counter_vector()
         self._device = self._vector.device
         self._kernels: dict[tuple[Purpose, int], Kernel] = {}
@@ -73,13 +84,14 @@ class Kernels:
                     self._kernels[purpose, size] = self._trace(purpose, size)
         return self._kernels[purpose, size]
 
-    def eager(self, purpose: Purpose, seed: int, *tensors: Tensor) -> tuple[Tensor]:
+    def eager(self, purpose: Purpose, node: int, seed: int, *tensors: Tensor) -> tuple[Tensor]:
         """Runs the module itself, one call at a time."""
         with _GLOBAL_STATE, seeded(seed, self._device):
-            return self._run(purpose, *tensors)
+            return self._run(
+                self._own_modules[node] if self.has_hidden_state else self.flat, purpose, *tensors
+            )
 
-    def _run(self, purpose: Purpose, *tensors: Tensor) -> tuple[Tensor]:
-        flat = self.flat
+    def _run(self, flat: FlatModule, purpose: Purpose, *tensors: Tensor) -> tuple[Tensor]:
         own, (inputs, *loss_arguments) = list(tensors[: len(flat.names)]), tensors[len(flat.names) :]
         flat.module.train(purpose == "train")
         if len(inputs) == 1:
@@ -88,19 +100,23 @@ class Kernels:
                 if isinstance(layer, nn.modules.batchnorm._BatchNorm):
                     layer.eval()
         if purpose == "outputs":
-            return (self._outputs(own, inputs),)
+            return (self._checked(flat.call(own, inputs)[0], len(inputs)),)
         targets, weights = loss_arguments
         with torch.enable_grad():
             # Through `data`, so that changes to statistics in the same vector do not upset autograd.
-            own = [each.data for each in own]
-            parameters = [each.requires_grad_() for each in own[: len(flat.parameters)]]
-            losses = row_losses(self._outputs(own, inputs), targets)
-            gradients = _gradients(losses, parameters, weights)
+            lent = [each.data for each in own]
+            parameters = [each.requires_grad_() for each in lent[: len(flat.parameters)]]
+            outputs, returned = flat.call(lent, inputs)
+            loss = (row_losses(self._checked(outputs, len(inputs)), targets) * weights).sum()
+            gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
+        for tensor, successor in zip(own, returned, strict=True):
+            if successor.data_ptr() != tensor.data_ptr():
+                tensor.copy_(successor.detach())
         return (torch.cat([gradient.reshape(-1) for gradient in gradients]),)
 
-    def _outputs(self, tensors: Sequence[Tensor], inputs: Tensor) -> Tensor:
-        outputs, expected = self.flat.call(tensors, inputs), (len(inputs), self._shape.outputs)
-        if not isinstance(outputs, Tensor) or outputs.dim() != 2 or len(outputs) != len(inputs):
+    def _checked(self, outputs: Tensor, rows: int) -> Tensor:
+        expected = rows, self._shape.outputs
+        if not isinstance(outputs, Tensor) or outputs.dim() != 2 or len(outputs) != rows:
             raise InputError(f"model: forward() must return one tensor of shape {list(expected)}")
         if outputs.shape[1] < expected[1] or (self._shape.regression and outputs.shape != expected):
             raise InputError(f"model: it has {outputs.shape[1]} outputs, and the data need {expected[1]}")
@@ -121,14 +137,14 @@ class Kernels:
         return self.flat.views(self._example_vector(variant), self._counters.clone()) + batch
 
     def _trace(self, purpose: Purpose, size: int) -> Kernel:
-        function, attributes = partial(self._run, purpose), self._attributes()
+        function, hidden = partial(self._run, self.flat, purpose), self.flat.hidden_state()
         try:
             checked = self.example(purpose, size, 1)
             with rewrites.ChannelsLast() if self._device.type == "cpu" else nullcontext():
                 recording = record(function, self.example(purpose, size, 0))
             expected = [*record(function, checked).outputs, *checked]
-            if self._attributes() != attributes:
-                raise UntraceableError("it keeps state in plain Python attributes")
+            if self.has_hidden_state or self.flat.hidden_state() != hidden:
+                raise UntraceableError("it keeps state outside its parameters and stored buffers")
             kernel = Kernel(
                 rewrites.for_one_node(recording, self._device), None, recording.noise, recording.bytes
             )
@@ -142,6 +158,7 @@ class Kernels:
                 raise InputError(
                     f"model: it fails on rows of shape {list(self._shape.inputs)}: {cause}"
                 ) from error
+            self.has_hidden_state |= self.flat.hidden_state() != hidden
             return Kernel(obstacle=str(obstacle).splitlines()[0])
         kernel.convolves = any(node.target is aten.convolution.default for node in recording.graph.nodes)
         kernel.alters_inputs = not torch.equal(checked[len(self.flat.names)], self._examples(size, 1)[0])
@@ -173,16 +190,3 @@ class Kernels:
         except RuntimeError:
             return False
         return agree([each[1] for each in (result, *tensors)], expected)
-
-    def _attributes(self) -> list[Any]:
-        """What a replay would fail to change."""
-        return [
-            (name, value if isinstance(value, int | float | str) else id(value))
-            for layer in self.flat.module.modules()
-            for name, value in vars(layer).items()
-            if name != "training" and isinstance(value, int | float | str | Tensor)
-        ]
-
-
-def _gradients(losses: Tensor, parameters: list[Tensor], weights: Tensor) -> Sequence[Tensor]:
-    return torch.autograd.grad((losses * weights).sum(), parameters, materialize_grads=True)

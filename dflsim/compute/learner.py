@@ -1,6 +1,5 @@
 """The model and the data on their device: trains versions, and scores them."""
 
-import copy
 import hashlib
 import warnings
 from collections.abc import Sequence
@@ -39,8 +38,10 @@ class Learner:
         self._scenario, self._data, self.store, self._workers = scenario, data, store, workers
         self._cuda = store.device.type == "cuda"
         workers.call(self._prepare, split)
+        self.has_hidden_state = self._kernels.has_hidden_state
         if obstacle := self._trainer.kernel.obstacle:
-            message = f"the model runs on one core, a node at a time, because {obstacle}"
+            unsaved = " and with no checkpoints" * self.has_hidden_state
+            message = f"the model runs on one core, a node at a time{unsaved}, because {obstacle}"
             warnings.warn(message, ScenarioWarning, stacklevel=2)
         self.threads = 1 if obstacle or self._cuda else workers.threads
         self.step_bytes = self._trainer.kernel.bytes * scenario.train.steps
@@ -56,8 +57,7 @@ class Learner:
         training = TrainingData(
             inputs.to(store.device), targets.to(store.device), classes, scenario.data.augment
         )
-        self._flat = FlatModule(build_module(scenario.model, data.shape, scenario.seed).to(store.device))
-        kernels = Kernels(self._flat, data.shape, partial(_example_batch, training))
+        self._kernels = kernels = Kernels(self._build, data.shape, partial(_example_batch, training))
         kernels.batches = self._batches
         minibatches = Minibatches(
             split.shards, scenario.train.batch_size, scenario.train.steps, scenario.seed
@@ -83,6 +83,10 @@ class Learner:
             held_out = torch.from_numpy(split.validation)
             self.validation = HeldOut(inputs[held_out], targets[held_out], classes, kernels, store)
 
+    def _build(self, key: int = 0) -> FlatModule:
+        module = build_module(self._scenario.model, self._data.shape, self._scenario.seed, key)
+        return FlatModule(module.to(self.store.device))
+
     def _batches(self, kernel: Kernel) -> bool:
         """A fixed rule: choosing by timing would make results depend on the machine's load."""
         if self._scenario.compute.batched is not None:
@@ -102,13 +106,7 @@ class Learner:
         )
 
     def initial_model(self, key: int) -> Tensor:
-        scenario = self._scenario
-        flat = (
-            FlatModule(build_module(scenario.model, self._data.shape, scenario.seed, key))
-            if key
-            else self._flat
-        )
-        return flat.vector()
+        return (self._build(key) if key else self._kernels.flat).vector()
 
     def score(self, models: Sequence[Version], held_out: HeldOut) -> Scores:
         """`models` has a version for each node. One that several nodes share is scored once."""
@@ -120,8 +118,8 @@ class Learner:
 
         def totals(task: tuple[list[Version], int]) -> Tensor:
             group, first = task
-            counters = self._trainer.counters([holders[version] for version in group])
-            return held_out.totals(self.store.gather(group), counters, slice(first, first + BATCHES_PER_TASK))
+            nodes, batches = [holders[version] for version in group], slice(first, first + BATCHES_PER_TASK)
+            return held_out.totals(nodes, self.store.gather(group), self._trainer.counters(nodes), batches)
 
         parts = self._workers.map(
             totals, [(group, first) for first in starts for group in groups], self.threads
@@ -147,7 +145,7 @@ class Learner:
             model, counters = self.store.vector(models[node]), self._trainer.counters([node])[0]
             return [
                 float(residual.norm()),
-                (self.validation or self.test).mismatch(model, residual, counters),
+                (self.validation or self.test).mismatch(node, model, residual, counters),
             ]
 
         means = np.mean(self._workers.map(figures, holders, self.threads), 0) if holders else ()
@@ -162,7 +160,7 @@ class Learner:
 
     def module(self, version: Version, node: int) -> nn.Module:
         """A copy of the model that holds this version, in evaluation mode."""
-        flat = FlatModule(copy.deepcopy(self._flat.module))
+        flat = self._build()
         values = flat.views(self.store.vector(version), self._trainer.counters([node])[0])
         for tensor, value in zip([*flat.travelling.values(), *flat.counters.values()], values, strict=True):
             tensor.detach().copy_(value)

@@ -48,13 +48,13 @@ class HeldOut:
         self.batches = list(zip(inputs.split(size), targets.split(size), strict=True))
         self.kernel = kernels.get("outputs", size)
 
-    def totals(self, vectors: Tensor, counters: Tensor, batches: slice) -> Tensor:
+    def totals(self, nodes: Sequence[int], vectors: Tensor, counters: Tensor, batches: slice) -> Tensor:
         """For each model, the sum of its losses and then its number of right rows in each class."""
         totals = vectors.new_zeros(len(vectors), 1 + self._classes, dtype=torch.float64)
         one = len(vectors) == 1
         tensors = self._kernels.flat.views(*((vectors[0], counters[0]) if one else (vectors, counters)))
         for inputs, targets in self.batches[batches]:
-            outputs = self._outputs(tensors, inputs, len(vectors))
+            outputs = self._outputs(tensors, inputs, nodes)
             if self._classes:
                 # With classes ahead of rows, both reductions run along whole rows, many times faster.
                 outputs = outputs.transpose(1, 2).contiguous()
@@ -62,28 +62,37 @@ class HeldOut:
             totals[:, 0] += row_losses(outputs, targets.expand(len(vectors), *targets.shape)).sum(1)
         return totals
 
-    def _outputs(self, tensors: list[Tensor], inputs: Tensor, models: int) -> Tensor:
+    def _outputs(self, tensors: list[Tensor], inputs: Tensor, nodes: Sequence[int]) -> Tensor:
         kernel = self._kernels.get("outputs", len(inputs))
         inputs = inputs.clone() if kernel.alters_inputs else inputs
-        if models > 1 and kernel.many is not None and not kernel.noise:
+        if len(nodes) > 1 and kernel.many is not None and not kernel.noise:
             return kernel.many(*tensors, inputs)[0]
-        if models > 1:
+        if len(nodes) > 1:
             return torch.cat(
-                [self._outputs([each[row] for each in tensors], inputs, 1) for row in range(models)]
+                [
+                    self._outputs([each[row] for each in tensors], inputs, [node])
+                    for row, node in enumerate(nodes)
+                ]
             )
         if kernel.one is None:
-            return self._kernels.eager("outputs", 0, *tensors, inputs)[0][None]
+            return self._kernels.eager("outputs", nodes[0], 0, *tensors, inputs)[0][None]
         noise = [example_noise(law, site, inputs.device) for site, law in enumerate(kernel.noise)]
         return kernel.one(*tensors, inputs, *noise)[0][None]
 
-    def mismatch(self, model: Tensor, residual: Tensor, counters: Tensor) -> float:
+    def mismatch(self, node: int, model: Tensor, residual: Tensor, counters: Tensor) -> float:
         """|grad(w) - grad(w - e)|^2 on the first batch, in evaluation mode."""
         inputs, targets = self.batches[0]
         weights, shifted = model.new_full((len(inputs),), 1 / len(inputs)), model.clone()
         shifted[: len(residual)] -= residual
         first, second = (
             self._kernels.eager(
-                "gradient", 0, *self._kernels.flat.views(vector, counters), inputs.clone(), targets, weights
+                "gradient",
+                node,
+                0,
+                *self._kernels.flat.views(vector, counters),
+                inputs.clone(),
+                targets,
+                weights,
             )[0]
             for vector in (model.clone(), shifted)
         )

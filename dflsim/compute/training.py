@@ -144,7 +144,7 @@ class Trainer:
             )
         if kernel.one is None:
             seed = integer_seed(self._seed, "noise", trainings[0].node, trainings[0].count, position)
-            return self._kernels.eager("train", seed, *tensors, *batch)[0][None]
+            return self._kernels.eager("train", trainings[0].node, seed, *tensors, *batch)[0][None]
         noise = []
         for site, law in enumerate(kernel.noise):
             draws = [law.draw(rng) for rng in self._streams("noise", trainings, position, site)]

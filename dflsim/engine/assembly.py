@@ -62,13 +62,11 @@ def _plan(scenario: Scenario, window_steps: int) -> Plan:
     unit = 1 if scenario.server else SECOND
     horizon = scenario.server.rounds if scenario.server else nanoseconds(scenario.duration or 0)
     every = round(scenario.eval.every * unit) if scenario.eval.every else -(-horizon // DEFAULT_EVALUATIONS)
-    rate, lr, queue = scenario.train.schedule.rate, scenario.train.lr, scenario.link.queue
-    if queue == "auto" and scenario.aggregator.needs_every_message:
-        queue = DEFAULT_QUEUE
+    rate, lr = scenario.train.schedule.rate, scenario.train.lr
     return Plan(
         horizon=horizon,
         evaluate_every=every,
         learning_rate=lambda position: rate(lr, position / unit, horizon / unit),
-        queue=queue if isinstance(queue, int) else None,
+        queue=scenario.queue_length,
         window_steps=window_steps,
     )

@@ -122,10 +122,11 @@ class Link:
                 payload, sequence, bits if connected else 0, sent, now + duration, self._timeline.now
             )
 
-        delay = duration + self._latency + (self._jitter() if self._jitter else 0)
-        self._timeline.after(delay, DELIVERY).callbacks.append(arrive)
+        # The link is free first, so that whoever waits for the delivery finds it so.
         if self._busy:
             self._timeline.after(duration, DELIVERY).callbacks.append(self._start_next)
+        delay = duration + self._latency + (self._jitter() if self._jitter else 0)
+        self._timeline.after(delay, DELIVERY).callbacks.append(arrive)
 
     def _start_next(self, _: Any) -> None:
         while self._waiting and not self.source.up:

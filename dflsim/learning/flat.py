@@ -1,9 +1,11 @@
 """A module seen as one flat vector."""
 
 import math
+import pickle
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -89,8 +91,33 @@ class FlatModule:
             counters, list(self.counters.values())
         )
 
-    def call(self, tensors: Sequence[Tensor], inputs: Tensor) -> Tensor:
-        return torch.func.functional_call(self.module, dict(zip(self.names, tensors, strict=True)), (inputs,))
+    def call(self, tensors: Sequence[Tensor], inputs: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """The outputs, and the tensors as the module left them: it may have put others in their place."""
+        named = dict(zip(self.names, tensors, strict=True))
+        return torch.func.functional_call(self.module, named, (inputs,)), list(named.values())
+
+    def hidden_state(self) -> list[Any]:
+        """Changes with anything that the module keeps outside `names`, as far as that can be seen."""
+        known = set(map(id, [*self.travelling.values(), *self.counters.values()]))
+        return [
+            (name, _signature(value))
+            for layer in self.module.modules()
+            for name, value in [*vars(layer).items(), *layer.named_buffers(recurse=False)]
+            if name != "training" and id(value) not in known
+        ]
+
+
+def _signature(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return id(value), value._version
+    if isinstance(value, np.ndarray | np.random.Generator | np.random.RandomState | random.Random):
+        return pickle.dumps(value)
+    if isinstance(value, torch.Generator):
+        return value.get_state().tolist()
+    if isinstance(value, Collection) and not isinstance(value, str):
+        members = value.values() if isinstance(value, dict) else value
+        return [each if isinstance(each, int | float) else None for each in members]
+    return value if isinstance(value, int | float | str) else None
 
 
 def _split(vectors: Tensor, like: Sequence[Tensor]) -> list[Tensor]:

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Collection
 from typing import Any
 
+from dflsim.components import unknown_key
 from dflsim.errors import suggestion
 
 
@@ -19,7 +20,7 @@ def check_keywords(target: Callable[..., Any], keys: Collection[str], supplied: 
             raise ValueError(f"'{key}' is passed to {name} by dflsim, and cannot be set")
         if key not in choices and not takes_any:
             hint = suggestion(key, choices) if choices else "it takes no keys"
-            raise ValueError(f"{name} has no argument '{key}'; {hint}")
+            raise unknown_key(key, f"{name} has no such argument; {hint}")
     for each in named:
         if each.default is each.empty and each.name in choices and each.name not in keys:
             raise ValueError(f"{name} needs the argument '{each.name}'; give it as a key beside `kind`")

@@ -20,8 +20,6 @@ IDENTITY = "identity.json"
 CHECKPOINT = "checkpoint.safetensors"
 RESULT_FILES = (SCENARIO, SUMMARY, TRACE, MODELS, CHECKPOINT, *(f"{name}.csv" for name in (*TABLES, "runs")))
 
-CALLBACKS = "callbacks"
-"""The key of their fingerprints in the identity."""
 PROGRESS = "progress"
 """A checkpoint's JSON. It is a tensor of bytes, because the header that metadata goes into is limited."""
 
@@ -39,10 +37,7 @@ def is_finished(folder: Path, identity: dict[str, Any]) -> bool:
     stored, identity = read_json(folder / IDENTITY), json.loads(json.dumps(identity))
     if not isinstance(stored, dict) or not stored.keys() >= identity.keys():
         raise InputError(f"{folder / IDENTITY} is not the identity of a run; choose another folder")
-    changes = ["the callbacks, or values that they refer to, changed"] * (
-        stored.pop(CALLBACKS) != identity.pop(CALLBACKS)
-    )
-    if changes := differences(stored, identity) + changes:
+    if changes := differences(stored, identity):
         raise InputError(f"{folder} holds another run ({'; '.join(changes[:5])}); choose another folder")
     return (folder / SUMMARY).exists() and read_summary(folder)["status"] != "interrupted"
 

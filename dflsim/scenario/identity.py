@@ -54,8 +54,8 @@ def differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
         changes += map(wording.format, edited)
     for part, name in (("version", "the dflsim version"), ("device", "the device")):
         changes += _changed(name, old[part], new[part])
-    if old.get("callbacks") != new.get("callbacks"):
-        changes.append("the callbacks changed")
+    if old["callbacks"] != new["callbacks"]:
+        changes.append("the callbacks, or values that they refer to, changed")
     if old["train"] != new["train"]:
         changes.append(f"--no-train was {'dropped' if new['train'] else 'added'}")
     return changes or (["the files or plug-ins in use changed"] if old != new else [])

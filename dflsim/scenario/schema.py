@@ -124,11 +124,11 @@ class Scenario(Settings):
             return given
         given = dict(given)
         if given.get("server") is not None:
-            given.setdefault("aggregator", "fedavg")
+            given["aggregator"] = _with_kind(given.get("aggregator", {}), "fedavg")
         else:
             given |= {key: GOSSIP_DEFAULTS[key] for key in GOSSIP_DEFAULTS if given.get(key) is None}
         if _entry(_entry(given.get("data"), "dataset"), "kind") == "quadratic":
-            given.setdefault("model", "vector")
+            given["model"] = _with_kind(given.get("model", {}), "vector")
         return given
 
     @field_validator("channel")
@@ -138,7 +138,7 @@ class Scenario(Settings):
             return channel
         if (path := getattr(info.data["topology"], "path", None)) is None:
             raise ValueError("replay needs the `path` of a trace, since the topology is not a file")
-        return channel.model_copy(update={"path": path})
+        return channel.with_defaults(path=path)
 
     @field_validator("compression")
     @classmethod
@@ -146,13 +146,17 @@ class Scenario(Settings):
         aggregator, feedback = info.data.get("aggregator"), compressor.feedback
         if aggregator is None:
             return compressor
-        if compressor.kind == "none" or (feedback is None and not aggregator.takes_feedback):
-            feedback = NoFeedback()
-        elif feedback is not None and feedback.remembers and not aggregator.takes_feedback:
+        if compressor.kind == "none":
+            return compressor.with_defaults(feedback=None)
+        if feedback is None:
+            return compressor.with_defaults(
+                feedback=PartialStepAhead() if aggregator.takes_feedback else NoFeedback()
+            )
+        if feedback.remembers and not aggregator.takes_feedback:
             raise ValueError(
                 f"{aggregator.kind} has its own memory of what compression leaves out; set feedback to none"
             )
-        return compressor.model_copy(update={"feedback": feedback or PartialStepAhead()})
+        return compressor
 
     @model_validator(mode="after")
     def _method_has_a_meaning(self) -> Self:
@@ -180,12 +184,20 @@ class Scenario(Settings):
             raise ValueError("server replaces topology and duration; remove them, or set them to null")
         if self.model.init != "shared":
             raise ValueError("model.init: with a server, all clients start from the server's model")
+        if self.attack.omniscient:
+            raise ValueError(
+                f"attack {self.attack.kind} is for gossip: with a server, all honest models are the server's"
+            )
         if self.eval.every is not None and self.eval.every % 1:
             raise ValueError(f"eval.every counts whole rounds with a server, not {self.eval.every:g}")
         return self
 
 
 GOSSIP_DEFAULTS = {"duration": 100.0, "topology": "erdos_renyi"}
+
+
+def _with_kind(component: Any, kind: str) -> Any:
+    return {"kind": kind, **component} if isinstance(component, dict) else component
 
 
 def _entry(section: Any, key: str) -> Any:

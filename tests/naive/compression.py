@@ -1,6 +1,7 @@
 """Compressors and error feedback."""
 
 import math
+from types import SimpleNamespace
 
 import torch
 
@@ -51,7 +52,8 @@ def compression_stream(scenario, node, step):
 
 class Feedback:
     def __init__(self, settings, length):
-        self.settings, self.e = settings, torch.zeros(length)
+        self.settings = settings or SimpleNamespace(kind="none", residual="keep")
+        self.e = torch.zeros(length)
 
     def alpha(self, progress):
         if self.settings.kind != "sapef":
