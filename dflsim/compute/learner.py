@@ -15,7 +15,7 @@ from dflsim.compute.kernels import Kernel, Kernels
 from dflsim.compute.minibatches import Minibatches
 from dflsim.compute.planning import Work, task_bytes
 from dflsim.compute.scheduler import Workers
-from dflsim.compute.scoring import HeldOut, Scores, consensus_distance
+from dflsim.compute.scoring import BATCH_ROWS, IMAGE_BATCH_ROWS, HeldOut, Scores, consensus_distance
 from dflsim.compute.store import Store
 from dflsim.compute.training import Trainer, TrainingData
 from dflsim.errors import ScenarioWarning
@@ -77,11 +77,12 @@ class Learner:
         kernels.batches = lambda _: batched
         rows = slice(scenario.eval.samples)
         test = torch.from_numpy(data.test_x[rows]), torch.from_numpy(data.test_y[rows])
-        self.test = HeldOut(*test, classes, kernels, store)
+        size = IMAGE_BATCH_ROWS if self._trainer.kernel.convolves and not self._cuda else BATCH_ROWS
+        self.test = HeldOut(*test, classes, kernels, store, size)
         self.validation = None
         if len(split.validation):
             held_out = torch.from_numpy(split.validation)
-            self.validation = HeldOut(inputs[held_out], targets[held_out], classes, kernels, store)
+            self.validation = HeldOut(inputs[held_out], targets[held_out], classes, kernels, store, size)
 
     def _build(self, key: int = 0) -> FlatModule:
         module = build_module(self._scenario.model, self._data.shape, self._scenario.seed, key)

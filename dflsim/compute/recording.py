@@ -7,7 +7,7 @@ import operator
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -42,10 +42,21 @@ class Noise:
         return np.less(uniform, self.probability, out=uniform) if self.law == "bernoulli" else uniform
 
 
+class Example(NamedTuple):
+    shape: torch.Size
+    dtype: torch.dtype
+    dense: bool
+    """Whether it is contiguous, or a matrix whose transpose is."""
+
+
+def _is_dense(tensor: Tensor) -> bool:
+    return tensor.is_contiguous() or (tensor.dim() == 2 and tensor.stride() == (1, tensor.shape[0]))
+
+
 @dataclass
 class Recording:
     graph: fx.Graph
-    """Takes the function's inputs, then its noise. A node's `meta["example"]` is its value's shape."""
+    """Takes the function's inputs, then its noise. A node's `meta["example"]` describes its value."""
     constants: dict[str, Tensor]
     noise: list[Noise]
     outputs: Sequence[Tensor]
@@ -123,7 +134,7 @@ class _Recorder(TorchDispatchMode):
 
     def _know(self, tensor: Tensor, node: fx.Node) -> fx.Node:
         self._nodes[_view(tensor)], self._alive[_memory(tensor)] = node, tensor
-        node.meta["example"] = tensor.shape, tensor.dtype
+        node.meta["example"] = Example(tensor.shape, tensor.dtype, _is_dense(tensor))
         return node
 
     def node_of(self, value: Any) -> Any:

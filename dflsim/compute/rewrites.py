@@ -9,12 +9,16 @@ import torch
 from torch import Tensor, fx
 from torch.overrides import TorchFunctionMode
 
+from dflsim.compute.interpreter import interpreted
+from dflsim.compute.pooling import rewrite_pooling
 from dflsim.compute.recording import Recording, aten
 
 LEAST_ONEDNN_PRODUCTS = 2**21
 """Multiplications in a matrix product from which oneDNN's set-up time pays off."""
 
 VECTOR_WIDTH = 16
+
+NO_ACTIVATION: Any = ("none", [], "")
 
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
 
@@ -31,12 +35,18 @@ class ChannelsLast(TorchFunctionMode):
 
 
 def for_one_node(recording: Recording, device: torch.device) -> Callable[..., Any]:
-    """Large matrix products go to oneDNN, which uses a CPU's widest instructions where MKL may not."""
+    """Its inputs must be contiguous."""
+    if device.type != "cpu":
+        return _compile(_copy(recording.graph), recording)
     graph = _copy(recording.graph)
-    for node, sizes in _products(graph) if HAS_ONEDNN and device.type == "cpu" else ():
-        if math.prod(sizes) >= LEAST_ONEDNN_PRODUCTS:
-            _replace_product(node, _onednn_linear)
-    return _compile(graph, recording)
+    for node, sizes in _products(graph) if HAS_ONEDNN else ():
+        # oneDNN uses a CPU's widest instructions where MKL may not. But it reads a weight with gaps
+        # through a path that is a thousand times slower, and any bias as if it were dense.
+        dense = all(each.meta["example"].dense for each in node.args)
+        if dense and math.prod(sizes) >= LEAST_ONEDNN_PRODUCTS:
+            _replace_product(node, torch.ops.mkldnn._linear_pointwise.default, *NO_ACTIVATION)
+    rewrite_pooling(graph)
+    return interpreted(graph, recording.constants) or _compile(graph, recording)
 
 
 def for_many_nodes(
@@ -79,29 +89,21 @@ def _products(graph: fx.Graph) -> list[tuple[Any, tuple[int, int, int]]]:
     found = []
     for node in graph.nodes:
         if node.target in (aten.mm.default, aten.addmm.default) and not node.kwargs:
-            *bias, (left, dtype), (right, _) = (argument.meta["example"] for argument in node.args)
-            if dtype == torch.float32 and all(shape == right[1:] for shape, _ in bias):
+            *bias, (left, dtype, _), (right, _, _) = (argument.meta["example"] for argument in node.args)
+            if dtype == torch.float32 and all(each.shape == right[1:] for each in bias):
                 found.append((node, (*left, right[1])))
     return found
 
 
-def _replace_product(node: Any, linear: Callable[..., Tensor]) -> None:
-    """`linear` takes its arguments as F.linear does."""
+def _replace_product(node: Any, linear: Callable[..., Tensor], *options: Any) -> None:
+    """`linear` takes its first arguments as F.linear does."""
     *bias, left, right = node.args
     transposed = right.target is aten.t.default
     with node.graph.inserting_before(node):
         weight = right.args[0] if transposed else node.graph.call_function(aten.t.default, (right,))
-    node.target, node.args = linear, (left, weight, *bias)
+    node.target, node.args = linear, (left, weight, *(bias or [None]), *options)
     if not right.users:
         node.graph.erase_node(right)
-
-
-def _onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    # It reads a weight with gaps through a path that is a thousand times slower, and a bias as if dense.
-    if not weight.is_contiguous() and weight.stride() != (1, weight.shape[0]):
-        weight = weight.contiguous()
-    bias = None if bias is None else bias.contiguous()
-    return torch.ops.mkldnn._linear_pointwise.default(inputs, weight, bias, "none", [], "")
 
 
 def _transposed_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -120,7 +122,10 @@ class _SideBySide(torch.autograd.Function):
     @staticmethod
     def vmap(_: Any, dimensions: tuple[None, int], inputs: Tensor, weights: Tensor) -> tuple[Tensor, int]:
         weights = weights.movedim(dimensions[1], 0)
-        return _onednn_linear(inputs, weights.flatten(0, 1)).unflatten(1, weights.shape[:2]), 1
+        wide = torch.ops.mkldnn._linear_pointwise(
+            inputs, weights.flatten(0, 1).contiguous(), None, *NO_ACTIVATION
+        )
+        return wide.unflatten(1, weights.shape[:2]), 1
 
 
 def _linear_on_shared_rows(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -15,6 +15,8 @@ from dflsim.learning.data import as_inputs
 from dflsim.operations import Version
 
 BATCH_ROWS = 500
+IMAGE_BATCH_ROWS = 100
+"""For convolutions on a CPU, whose activations would otherwise leave the cache."""
 BLOCK_BYTES = 2**21
 """Models are compared in blocks of about this size, which stay in cache."""
 
@@ -36,16 +38,19 @@ class Scores:
 class HeldOut:
     """Rows to score on, in batches of one size so that one kernel serves them all."""
 
-    def __init__(self, inputs: Tensor, targets: Tensor, classes: int, kernels: Kernels, store: Store) -> None:
+    def __init__(
+        self, inputs: Tensor, targets: Tensor, classes: int, kernels: Kernels, store: Store, batch_rows: int
+    ) -> None:
         self._kernels, self._store = kernels, store
         self._classes = 0 if targets.dim() > 1 else classes
         self.rows = (
             np.bincount(targets.numpy(), minlength=classes) if self._classes else np.zeros(0, np.int64)
         )
         self.count = len(targets)
-        size = -(-self.count // -(-self.count // BATCH_ROWS))
+        size = -(-self.count // -(-self.count // batch_rows))
         inputs, targets = as_inputs(inputs.to(store.device)), targets.to(store.device)
         self.batches = list(zip(inputs.split(size), targets.split(size), strict=True))
+        self._first_rows = inputs[:BATCH_ROWS], targets[:BATCH_ROWS]
         self.kernel = kernels.get("outputs", size)
 
     def totals(self, nodes: Sequence[int], vectors: Tensor, counters: Tensor, batches: slice) -> Tensor:
@@ -80,8 +85,8 @@ class HeldOut:
         return kernel.one(*tensors, inputs, *noise)[0][None]
 
     def mismatch(self, node: int, model: Tensor, residual: Tensor, counters: Tensor) -> float:
-        """|grad(w) - grad(w - e)|^2 on the first batch, in evaluation mode."""
-        inputs, targets = self.batches[0]
+        """|grad(w) - grad(w - e)|^2 on the first rows, in evaluation mode."""
+        inputs, targets = self._first_rows
         weights, shifted = model.new_full((len(inputs),), 1 / len(inputs)), model.clone()
         shifted[: len(residual)] -= residual
         first, second = (

@@ -1,7 +1,8 @@
 """Where versions' values live."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -19,7 +20,7 @@ class Store:
     """
 
     def __init__(self, layout: Layout, device: torch.device) -> None:
-        self.layout, self.device = layout, device
+        self.layout, self.device, self._on_cpu = layout, device, device.type == "cpu"
         self.matrix = torch.empty(0, layout.dense.chunks * layout.chunk_length, device=device)
         self.rows: dict[int, int] = {}
         self.packets: dict[int, Tensors] = {}
@@ -33,7 +34,7 @@ class Store:
             return
         old, size = self.matrix, len(self.matrix) + missing
         shape = size + size // 4, old.shape[1]
-        if self.device.type == "cpu":
+        if self._on_cpu:
             # NumPy asks for huge pages, which are several times cheaper to touch for the first time.
             self.matrix = torch.from_numpy(np.empty(shape, np.float32))
         else:
@@ -53,7 +54,8 @@ class Store:
         return row
 
     def on_device(self, array: NDArray[np.generic]) -> Tensor:
-        return torch.from_numpy(array).to(self.device, non_blocking=True)
+        tensor = torch.from_numpy(array)
+        return tensor if self._on_cpu else tensor.to(self.device, non_blocking=True)
 
     def get(self, version: Version) -> Tensor | Tensors:
         return self.packets[version.id] if version.id in self.packets else self.vector(version)
@@ -75,8 +77,24 @@ class Store:
 
     def scatter(self, versions: Sequence[Version], values: Tensor) -> None:
         """Writes a row of `values`, padded or not, to each."""
-        rows = self.on_device(np.array([self.allocate(version.id) for version in versions]))
-        self.matrix[:, : values.shape[1]].index_copy_(0, rows, values)
+        rows = np.array([self.allocate(version.id) for version in versions])
+        if self._on_cpu:
+            # Twice as fast as index_copy_, which moves one number at a time.
+            self.matrix.numpy()[rows, : values.shape[1]] = values.numpy()
+        else:
+            self.matrix[:, : values.shape[1]].index_copy_(0, self.on_device(rows), values)
+
+    @contextmanager
+    def editing(self, originals: Sequence[Version], copies: Sequence[Version]) -> Iterator[Tensor]:
+        """Yields a row for each original, which becomes the value of its copy."""
+        if len(copies) == 1:
+            source, row = self.rows[originals[0].id], self.allocate(copies[0].id)
+            yield self.matrix[row : row + 1, : self.layout.length].copy_(
+                self.matrix[source, : self.layout.length]
+            )
+        else:
+            yield (values := self.gather(originals))
+            self.scatter(copies, values)
 
     def contents(self) -> Tensors:
         """Every value, by a name that `restore` understands."""

@@ -67,11 +67,14 @@ class Trainer:
         return None if self._pads else self._minibatches.sizes(training.node, training.count)
 
     def run(self, trainings: Sequence[Train]) -> None:
+        with self._store.editing(
+            [each.start for each in trainings], [each.out for each in trainings]
+        ) as vectors:
+            self._train(trainings, vectors)
+
+    def _train(self, trainings: Sequence[Train], vectors: Tensor) -> None:
         store, steps, count = self._store, self._settings.steps, self._store.layout.parameters
-        vectors, counters = (
-            store.gather([each.start for each in trainings]),
-            self.counters([each.node for each in trainings]),
-        )
+        counters = self.counters([each.node for each in trainings])
         tensors = self._kernels.flat.views(
             *((vectors[0], counters[0]) if len(trainings) == 1 else (vectors, counters))
         )
@@ -87,7 +90,6 @@ class Trainer:
                 mean_gradient[:, :count].add_(gradients.add_(correction), alpha=1 / steps)
             optimizer.step(gradients)
 
-        store.scatter([each.out for each in trainings], vectors)
         if corrections:
             store.scatter([each.gradient for each in trainings if each.gradient is not None], mean_gradient)
         for each, row in zip(trainings, counters, strict=True) if len(self._counters) else ():

@@ -8,6 +8,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+_BLACK = torch.tensor(-1.0)
+_PIXEL_STEP = float(np.nextafter(np.float32(2 / 255), 0))
+"""Rounded down, so that white does not pass 1."""
+
 
 @dataclass(frozen=True)
 class DataShape:
@@ -63,4 +67,7 @@ def count_outputs(train_y: NDArray[Any], test_y: NDArray[Any]) -> int:
 
 def as_inputs(rows: torch.Tensor) -> torch.Tensor:
     """Rows as a model takes them: uint8 pixels are scaled to [-1, 1], and all else is left alone."""
-    return rows.float().div_(127.5).sub_(1) if rows.dtype == torch.uint8 else rows
+    if rows.dtype != torch.uint8:
+        return rows
+    pixels = rows.float()
+    return torch.add(_BLACK, pixels, alpha=_PIXEL_STEP, out=pixels)
