@@ -54,6 +54,14 @@ class Framing:
         """For each entry, whether its chunk arrived."""
         return np.repeat(unpack([mask], self.chunks)[0], self.entries)
 
+    def positions(self, mask: int) -> NDArray[np.int64]:
+        """Of the entries whose chunk arrived."""
+        arrived = unpack([mask], self.chunks)[0]
+        lost_before = np.cumsum(self.entries * ~arrived)
+        positions = np.repeat(lost_before, self.entries * arrived)
+        positions += np.arange(len(positions))
+        return positions
+
 
 @dataclass(frozen=True)
 class Layout:

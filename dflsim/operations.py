@@ -5,8 +5,8 @@ only as a name until the compute gets to it, and whose memory is freed with the 
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -78,6 +78,8 @@ class Mix:
     """One per part, or an array of parts by chunks."""
     statistics: Version | None
     """Where to copy the statistics from, in a mix that is not convex."""
+    number: int
+    """Its place among the window's mixes."""
 
 
 @dataclass(slots=True)
@@ -100,6 +102,7 @@ class Operations:
     trainings: list[Train]
     mixes: list[Mix]
     applications: list[Apply]
+    terms: "Terms" = field(init=False)
 
 
 class Program:
@@ -117,6 +120,7 @@ class Program:
     def cut(self) -> Operations:
         """Hands over everything since the last cut."""
         window, self._window = self._window, Operations(self.versions, [], [], [], [])
+        window.terms = Terms(window.mixes, self.layout.dense.chunks)
         self._floor = self._top
         return window
 
@@ -157,7 +161,7 @@ class Program:
             if part.fill is not None and part.fill.level > level:
                 level = part.fill.level
         out = self._version(level + 1)
-        self._window.mixes.append(Mix(out, parts, weights, statistics))
+        self._window.mixes.append(Mix(out, parts, weights, statistics, len(self._window.mixes)))
         return out
 
     def whole(self, model: Version) -> Part:
@@ -180,24 +184,26 @@ class Program:
 
 
 class Terms:
-    """The parts of several mixes as arrays, a row per part."""
+    """The parts of a window's mixes as arrays, a row per part. Versions stand as their ids."""
 
     def __init__(self, mixes: Sequence[Mix], chunks: int) -> None:
-        self.parts = [part for mix in mixes for part in mix.parts]
+        parts = [part for mix in mixes for part in mix.parts]
         self.counts = np.array([len(mix.parts) for mix in mixes], np.int64)
-        self.models = [part.model.id for part in self.parts]
-        self.fills = [(part.fill or mix.parts[0].model).id for mix in mixes for part in mix.parts]
-        self.arrived = unpack([part.bits for part in self.parts], chunks)
-        self._mixes = mixes
-
-    @cached_property
-    def weights(self) -> NDArray[np.float64]:
+        self.firsts = np.cumsum(self.counts) - self.counts
+        self.models = np.array([part.model.id for part in parts], np.int64)
+        fills = np.array([part.fill.id if part.fill else -1 for part in parts], np.int64)
+        self.fills = np.where(fills < 0, self.models[self.firsts].repeat(self.counts), fills)
+        self.links = np.array([part.link for part in parts], np.int64)
+        self.arrived = unpack([part.bits for part in parts], chunks)
+        self.weights = _weights([mix.weights for mix in mixes], self.arrived.shape)
         """One column, or one per chunk."""
-        given = [mix.weights for mix in self._mixes]
-        if all(isinstance(each, list) for each in given):
-            return np.array([weight for each in given for weight in each], float)[:, None]
-        weights, first = np.empty(self.arrived.shape), 0
-        for each in given:
-            weights[first : first + len(each)] = np.array(each)[:, None] if isinstance(each, list) else each
-            first += len(each)
-        return weights
+
+
+def _weights(given: list[Any], shape: tuple[int, ...]) -> NDArray[np.float64]:
+    if all(isinstance(each, list) for each in given):
+        return np.fromiter(chain.from_iterable(given), float, shape[0])[:, None]
+    weights, first = np.empty(shape), 0
+    for each in given:
+        weights[first : first + len(each)] = np.array(each)[:, None] if isinstance(each, list) else each
+        first += len(each)
+    return weights

@@ -54,12 +54,8 @@ class NoReads(TorchDispatchMode):
 
 class NoCopiesToHost(TorchFunctionMode):
     def __torch_function__(self, func, types, args=(), kwargs=None):
-        assert func not in (
-            torch.Tensor.numpy,
-            torch.Tensor.tolist,
-            torch.Tensor.cpu,
-            torch.Tensor.__array__,
-        ), func
+        tensor = torch.Tensor
+        assert func not in (tensor.numpy, tensor.tolist, tensor.cpu, tensor.__array__), func
         return func(*args, **(kwargs or {}))
 
 
@@ -75,6 +71,7 @@ def run_guarded(monkeypatch, scenario):
         return plain(task, after)
 
     monkeypatch.setattr(planning, "Task", guarded)
+    monkeypatch.setattr(Store, "on_cpu", False)
     NoReads.calls = 0
     return dflsim.run(scenario, device="cpu")
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from dflsim.compression.packets import Arrival, Offers
+from dflsim.compression.packets import Arrival, Offers, blend
 from dflsim.operations import Tensors
 
 
@@ -31,4 +31,7 @@ class Uploads:
     def moved_by(self, change: Tensor) -> Tensor:
         """The model with this change to its parameters, and the mean of the statistics that arrived."""
         parameters = self._parameters
-        return torch.cat([self._model[:parameters] + change, self._offers.blend(self._model)[parameters:]])
+        statistics = blend(
+            self._model[parameters:], self._offers.sum[parameters:], self._offers.weight[parameters:]
+        )[0]
+        return torch.cat([self._model[:parameters] + change, statistics])

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,6 +12,7 @@ from dflsim.aggregators.inbox import Inbox, Queue
 from dflsim.aggregators.protocol import Agent, Setup
 from dflsim.aggregators.sparse import InboxRule, SparseAgent
 from dflsim.compression.packets import Arrival
+from dflsim.devices import on_device
 from dflsim.errors import InputError
 from dflsim.messages import Message, Payload
 from dflsim.node import Node
@@ -68,8 +70,7 @@ class DenseValueAgent(Agent):
             )
 
     def _mix(self, arrivals: list[Arrival], state: Tensors, own: Tensor, *models: Tensor) -> tuple[Tensor]:
-        arrived = torch.stack([torch.from_numpy(framing.arrived(bits)) for framing, bits in arrivals])
-        arrived = arrived.to(own.device)
+        arrived = on_device(np.stack([framing.arrived(bits) for framing, bits in arrivals]), own.device)
         values = torch.where(arrived, torch.stack(models), own)
         return self._rule.combine_models(self.program.layout.parameters, state, own, values, arrived)
 

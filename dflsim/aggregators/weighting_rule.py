@@ -6,12 +6,13 @@ from functools import partial
 from typing import Any, Literal
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from dflsim.aggregators.inbox import Inbox, Queue
 from dflsim.aggregators.protocol import LINK_WEIGHT, Agent, Setup
 from dflsim.aggregators.sparse import InboxRule, SparseAgent
-from dflsim.compression.packets import Arrival, Offers
+from dflsim.compression.packets import Arrival, Offers, blend
 from dflsim.errors import InputError
 from dflsim.messages import Message, Payload
 from dflsim.node import Node
@@ -119,8 +120,10 @@ def _blend(
     entries = [arrival.entries(packet) for arrival, packet in zip(arrivals, packets, strict=True)]
     for (indices, values), weight in zip(entries, weights, strict=True):
         offers.add(indices, values, weight)
+    blended, divisor = blend(model, offers.sum, offers.weight)
+    shares = divisor.reciprocal_()
     for (indices, _), weight, link in zip(entries, weights, links, strict=True):
-        share = offers.weight.index_select(0, indices).clamp_(min=1).reciprocal_().sum().double()
-        tally = f"{LINK_WEIGHT}{link}"
-        state[tally] = share * (weight / len(model)) + state.get(tally, 0)
-    return (offers.blend(model),)
+        if (tally := f"{LINK_WEIGHT}{link}") not in state:
+            state[tally] = model.new_zeros((), dtype=torch.float64)
+        state[tally].add_(shares.index_select(0, indices).sum(), alpha=weight / len(model))
+    return (blended,)

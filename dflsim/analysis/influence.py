@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dflsim.framing import Layout
-from dflsim.operations import Operations, Terms
+from dflsim.operations import Operations
 from dflsim.streams import stream
 
 MOST_BYTES_IN_MEMORY = 2**24
@@ -33,7 +33,8 @@ class Influence:
     def close(self) -> None:
         self._record.close()
 
-    def observe(self, operations: Operations, terms: Terms) -> None:
+    def observe(self, operations: Operations) -> None:
+        terms = operations.terms
         self._linear = self._linear and not operations.applications
         if not self._linear or not (operations.mixes or operations.trainings):
             return
@@ -41,7 +42,7 @@ class Influence:
         trained = [(each.out.level, each.out.id, each.start.id, each.node) for each in operations.trainings]
         trainings = np.array(trained, np.int64).reshape(-1, 4)
         mixed = np.array([(mix.out.level, mix.out.id) for mix in operations.mixes], np.int64).reshape(-1, 2)
-        ends = np.column_stack([mixed.repeat(terms.counts, 0), terms.models, terms.fills]).astype(np.int64)
+        ends = np.column_stack([mixed.repeat(terms.counts, 0), terms.models, terms.fills])
         ends = np.vstack([ends, trainings[:, [0, 1, 2, 2]]])
         weights = terms.weights if terms.weights.shape[1] == 1 else terms.weights[:, self._chunks]
         padding = ((0, len(trainings)), (0, 0))

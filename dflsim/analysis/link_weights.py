@@ -12,14 +12,13 @@ from dflsim.operations import Owner, Tensors, Terms
 
 def mixed_shares(terms: Terms, layout: Layout, links: int) -> NDArray[np.float64]:
     """Summed over these mixes, and averaged over coordinates."""
-    link = np.array([part.link for part in terms.parts], np.int64)
-    counted, coordinates = link >= 0, layout.dense.entries / layout.length
+    counted, coordinates = terms.links >= 0, layout.dense.entries / layout.length
     arrived, weights = terms.arrived[counted], terms.weights[counted]
     if weights.shape[1] == 1:
         shares = np.einsum("tc,c->t", arrived, coordinates) * weights[:, 0]
     else:
         shares = np.einsum("tc,tc,c->t", arrived, weights, coordinates)
-    return np.bincount(link[counted], shares, links).astype(float)
+    return np.bincount(terms.links[counted], shares, links).astype(float)
 
 
 def tallied_shares(states: Mapping[Owner, Tensors], links: int) -> NDArray[np.float64]:

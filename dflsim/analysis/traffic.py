@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from dflsim.compression.packets import Arrival
+from dflsim.devices import on_device
 from dflsim.engine.timeline import Log
 from dflsim.framing import Framing, unpack
 from dflsim.messages import SECOND, Payload
@@ -137,11 +138,12 @@ def _stamp_coordinates(
     if not state:
         like = packets[0]["values"]
         state.update(stamps=like.new_zeros(length), sums=like.new_zeros(2, dtype=torch.float64))
-    for (sent, now, arrival), packet in zip(deliveries, packets, strict=True):
+    stamps, jumps = state["stamps"], []
+    for (sent, _, arrival), packet in zip(deliveries, packets, strict=True):
         indices = arrival.coordinates(packet)
-        old = state["stamps"].index_select(0, indices)
-        new = old.clamp(min=sent)
-        state["stamps"].scatter_(0, indices, new)
-        jump = new.sub_(old).sum(dtype=torch.float64) / length
-        state["sums"] += torch.stack([jump, jump * now])
+        old = stamps.index_select(0, indices)
+        stamps.scatter_(0, indices, new := old.clamp(min=sent))
+        jumps.append(new.sub_(old).sum())
+    factors = np.array([(1, now) for _, now, _ in deliveries]) / length
+    state["sums"] += (torch.stack(jumps)[:, None] * on_device(factors, stamps.device)).sum(0)
     return ()

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from dflsim.devices import on_device
 from dflsim.framing import Framing
 from dflsim.messages import Message
 from dflsim.operations import Tensors
@@ -38,7 +38,7 @@ class Arrival(NamedTuple):
         return [cls(message.payload.framing, message.bits) for message in messages]
 
     def _kept(self, packet: Tensors) -> Tensor:
-        return torch.from_numpy(np.flatnonzero(self.framing.arrived(self.bits))).to(packet["values"].device)
+        return on_device(self.framing.positions(self.bits), packet["values"].device)
 
     def coordinates(self, packet: Tensors) -> Tensor:
         """The coordinates of a sparse packet that arrived."""
@@ -59,8 +59,13 @@ class Offers:
 
     def add(self, indices: Tensor, values: Tensor, weight: float = 1.0) -> None:
         add_entries(self.sum, indices, values, weight)
-        add_entries(self.weight, indices, torch.full_like(values, weight))
+        self.weight.scatter_(0, indices, weight, reduce="add")
 
-    def blend(self, own: Tensor) -> Tensor:
-        """own + sum a (value - own) / max(1, sum a), in a form that keeps positive values positive."""
-        return torch.addcmul(self.sum, own, (1 - self.weight).clamp_(min=0)).div_(self.weight.clamp(min=1))
+
+def blend(own: Tensor, offered: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """own + sum a (value - own) / max(1, sum a), and that divisor. It overwrites the sums of the offers.
+
+    This form keeps positive values positive.
+    """
+    divisor = weight.clamp(min=1)
+    return offered.addcmul_(own, weight.sub_(divisor), value=-1).div_(divisor), divisor

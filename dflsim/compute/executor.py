@@ -23,7 +23,7 @@ def execute(operations: Operations, store: Store, workers: Workers, learner: Lea
         learner.work(operations.trainings)
         if learner
         else Work(operations.trainings, partial(_stand_still, store), 1),
-        Work(operations.mixes, partial(run_mixes, store), max(1, rows // 4)),
+        Work(operations.mixes, partial(run_mixes, store, operations.terms), max(1, rows // 4)),
         Work(operations.applications, partial(_apply, store), max(1, rows // 32)),
     ]
     workers.run(plan_tasks(works), learner.threads if learner else workers.threads)

@@ -4,8 +4,9 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
@@ -26,10 +27,11 @@ _GLOBAL_STATE = threading.RLock()
 
 
 def row_losses(outputs: Tensor, targets: Tensor) -> Tensor:
+    """Classes come ahead of rows in `outputs`, which makes reductions over a few of them ten times faster."""
     if targets.is_floating_point():
-        return (outputs - targets).square().sum(-1) / 2
+        return (outputs - targets.mT).square().sum(-2) / 2
     # Cross-entropy. Under vmap, F.cross_entropy runs in Python and imports sympy.
-    return -outputs.log_softmax(1).gather(1, targets.unsqueeze(1)).squeeze(1)
+    return -outputs.log_softmax(-2).gather(-2, targets.unsqueeze(-2)).squeeze(-2)
 
 
 def agree(first: Sequence[Tensor], second: Sequence[Tensor], tolerance: float = 1e-3) -> bool:
@@ -51,6 +53,8 @@ class Kernel:
     convolves: bool = False
     alters_inputs: bool = True
     obstacle: str = ""
+    by_count: dict[int, Callable[..., Any]] = field(default_factory=dict)
+    """Faster forms of `many`, each for one number of nodes."""
 
 
 class Kernels:
@@ -107,7 +111,7 @@ class Kernels:
             lent = [each.data for each in own]
             parameters = [each.requires_grad_() for each in lent[: len(flat.parameters)]]
             outputs, returned = flat.call(lent, inputs)
-            loss = (row_losses(self._checked(outputs, len(inputs)), targets) * weights).sum()
+            loss = (row_losses(self._checked(outputs, len(inputs)).t(), targets) * weights).sum()
             gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
         for tensor, successor in zip(own, returned, strict=True):
             if successor.data_ptr() != tensor.data_ptr():
@@ -181,12 +185,31 @@ class Kernels:
     def _batches_alike(self, kernel: Kernel, purpose: Purpose, size: int, expected: list[Tensor]) -> bool:
         """Whether the second of two nodes, laid out as in a run, gets the result and the buffers expected."""
         assert kernel.many is not None
-        vectors = torch.stack([self._example_vector(variant) for variant in (0, 1)])
-        tensors = self.flat.views(vectors, self._counters.repeat(2, 1))
-        batch = list(map(torch.stack, zip(self._examples(size, 0), self._examples(size, 1), strict=True)))
-        noise = [torch.stack([each, each]) for each in self._noise(kernel)]
+        tensors, batch, noise = self._wave_example(kernel, size, [0, 1])
         try:
             (result,) = kernel.many(*tensors, *([batch[0][1]] if purpose == "outputs" else batch), *noise)
         except RuntimeError:
             return False
         return agree([each[1] for each in (result, *tensors)], expected)
+
+    def _wave_example(self, kernel: Kernel, size: int, variants: list[int]) -> list[list[Tensor]]:
+        """The tensors, the batch and the noise of a node for each variant, laid out as in a run."""
+        vectors = torch.stack([self._example_vector(variant) for variant in (0, 1)])[variants]
+        batches = zip(self._examples(size, 0), self._examples(size, 1), strict=True)
+        return [
+            self.flat.views(vectors, self._counters.repeat(len(variants), 1)),
+            [torch.stack(pair)[variants] for pair in batches],
+            [torch.stack([each] * len(variants)) for each in self._noise(kernel)],
+        ]
+
+    def prepare_for(self, nodes: int, size: int) -> None:
+        """Records what vmap does to train this many nodes, so that it too can run without the GIL."""
+        kernel = self.get("train", size)
+        assert kernel.many is not None
+        recorded, first, second = (
+            list(chain(*self._wave_example(kernel, size, [variant] + [1 - variant] * (nodes - 1))))
+            for variant in (0, 1, 1)
+        )
+        function = rewrites.as_recorded(record(kernel.many, recorded))
+        if agree([*function(*first), *first], [*kernel.many(*second), *second]):
+            kernel.by_count[nodes] = function

@@ -75,6 +75,8 @@ class Learner:
         )
         batched = self._trainer.kernel.many is not None
         kernels.batches = lambda _: batched
+        if 1 < (full := self._batch_size(self._trainer.kernel)) <= len(split.shards) and not self._cuda:
+            kernels.prepare_for(full, minibatches.size)
         rows = slice(scenario.eval.samples)
         test = torch.from_numpy(data.test_x[rows]), torch.from_numpy(data.test_y[rows])
         size = IMAGE_BATCH_ROWS if self._trainer.kernel.convolves and not self._cuda else BATCH_ROWS

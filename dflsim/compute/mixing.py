@@ -9,24 +9,24 @@ from dflsim.compute.store import Store
 from dflsim.operations import Mix, Terms
 
 
-def run_mixes(store: Store, mixes: Sequence[Mix]) -> None:
+def run_mixes(store: Store, terms: Terms, mixes: Sequence[Mix]) -> None:
     """Each chunk of each mix is one bag. It reads only chunks that are used, and copies no model per link."""
-    layout, rows = store.layout, store.rows
-    chunks = layout.dense.chunks
-    terms = Terms(mixes, chunks)
-    models = np.array([rows[version] for version in terms.models])[:, None]
-    fills = np.array([rows[version] for version in terms.fills])[:, None]
+    layout, numbers = store.layout, np.array([mix.number for mix in mixes])
+    chunks, counts = layout.dense.chunks, terms.counts[numbers]
+    firsts = np.cumsum(counts) - counts
+    within = np.arange(counts.sum()) - firsts.repeat(counts)
+    parts = terms.firsts[numbers].repeat(counts) + within
+    models, fills = (store.rows_of(ids[parts].tolist())[:, None] for ids in (terms.models, terms.fills))
     chunk = np.arange(chunks)
-    indices = (fills + terms.arrived * (models - fills)) * chunks + chunk
+    indices = (fills + terms.arrived[parts] * (models - fills)) * chunks + chunk
 
     # Bags must be contiguous: order the entries by mix, then chunk, then part.
-    firsts = np.cumsum(terms.counts) - terms.counts
-    offsets = firsts[:, None] * chunks + terms.counts[:, None] * chunk
-    places = np.repeat(offsets - firsts[:, None], terms.counts, axis=0) + np.arange(len(models))[:, None]
+    offsets = firsts[:, None] * chunks + counts[:, None] * chunk
+    places = offsets.repeat(counts, axis=0) + within[:, None]
     ordered_indices, weights = np.empty(indices.size, np.int64), np.empty(indices.size, np.float32)
     ordered_indices[places] = indices
     with np.errstate(over="ignore"):
-        weights[places] = terms.weights
+        weights[places] = terms.weights[parts]
 
     mixed = F.embedding_bag(
         store.on_device(ordered_indices),

@@ -67,9 +67,8 @@ def plan_tasks(works: Sequence[Work]) -> list[Task]:
     tasks: list[Task] = []
     makers: dict[Version | Owner | None, int] = {}
     for (_, sort, _), group in sorted(groups.items(), key=lambda item: item[0][:2]):
-        count = -(-len(group) // works[sort].batch)
-        for number in range(count):
-            batch = group[number * len(group) // count : (number + 1) * len(group) // count]
+        for first in range(0, len(group), works[sort].batch):
+            batch = group[first : first + works[sort].batch]
             reads, writes, owners = _footprint(batch)
             after = {*map(makers.get, reads), *map(makers.get, owners)}
             makers.update(dict.fromkeys([*filter(None, writes), *owners], len(tasks)))

@@ -3,6 +3,7 @@
 import math
 import platform
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -46,7 +47,11 @@ def for_one_node(recording: Recording, device: torch.device) -> Callable[..., An
         if dense and math.prod(sizes) >= LEAST_ONEDNN_PRODUCTS:
             _replace_product(node, torch.ops.mkldnn._linear_pointwise.default, *NO_ACTIVATION)
     rewrite_pooling(graph)
-    return interpreted(graph, recording.constants) or _compile(graph, recording)
+    return as_recorded(replace(recording, graph=graph))
+
+
+def as_recorded(recording: Recording) -> Callable[..., Any]:
+    return interpreted(recording.graph, recording.constants) or _compile(recording.graph, recording)
 
 
 def for_many_nodes(

@@ -59,10 +59,8 @@ class HeldOut:
         one = len(vectors) == 1
         tensors = self._kernels.flat.views(*((vectors[0], counters[0]) if one else (vectors, counters)))
         for inputs, targets in self.batches[batches]:
-            outputs = self._outputs(tensors, inputs, nodes)
+            outputs = self._outputs(tensors, inputs, nodes).mT.contiguous()
             if self._classes:
-                # With classes ahead of rows, both reductions run along whole rows, many times faster.
-                outputs = outputs.transpose(1, 2).contiguous()
                 totals[:, 1:].index_add_(1, targets, (outputs.max(1).indices == targets).double())
             totals[:, 0] += row_losses(outputs, targets.expand(len(vectors), *targets.shape)).sum(1)
         return totals

@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from dflsim.devices import on_device
 from dflsim.framing import Layout
 from dflsim.operations import Owner, Tensors, Version
 
@@ -20,7 +22,7 @@ class Store:
     """
 
     def __init__(self, layout: Layout, device: torch.device) -> None:
-        self.layout, self.device, self._on_cpu = layout, device, device.type == "cpu"
+        self.layout, self.device = layout, device
         self.matrix = torch.empty(0, layout.dense.chunks * layout.chunk_length, device=device)
         self.rows: dict[int, int] = {}
         self.packets: dict[int, Tensors] = {}
@@ -28,13 +30,17 @@ class Store:
         self._free: list[int] = []
         """A stack, so that the few rows in use stay in cache and the others are never paged in."""
 
+    @cached_property
+    def on_cpu(self) -> bool:
+        return self.device.type == "cpu"
+
     def reserve(self, rows: int) -> None:
         """Makes room for this many more rows. No task may be running."""
         if (missing := rows - len(self._free)) <= 0:
             return
         old, size = self.matrix, len(self.matrix) + missing
         shape = size + size // 4, old.shape[1]
-        if self._on_cpu:
+        if self.on_cpu:
             # NumPy asks for huge pages, which are several times cheaper to touch for the first time.
             self.matrix = torch.from_numpy(np.empty(shape, np.float32))
         else:
@@ -53,9 +59,11 @@ class Store:
         self.rows[version] = row = self._free.pop()
         return row
 
+    def rows_of(self, versions: list[int]) -> NDArray[np.int64]:
+        return np.fromiter(map(self.rows.__getitem__, versions), np.int64, len(versions))
+
     def on_device(self, array: NDArray[np.generic]) -> Tensor:
-        tensor = torch.from_numpy(array)
-        return tensor if self._on_cpu else tensor.to(self.device, non_blocking=True)
+        return on_device(array, self.device)
 
     def get(self, version: Version) -> Tensor | Tensors:
         return self.packets[version.id] if version.id in self.packets else self.vector(version)
@@ -72,13 +80,13 @@ class Store:
 
     def gather(self, versions: Sequence[Version]) -> Tensor:
         """A copy, with a row for each."""
-        rows = self.on_device(np.array([self.rows[version.id] for version in versions]))
+        rows = self.on_device(self.rows_of([version.id for version in versions]))
         return self.matrix[:, : self.layout.length].index_select(0, rows)
 
     def scatter(self, versions: Sequence[Version], values: Tensor) -> None:
         """Writes a row of `values`, padded or not, to each."""
         rows = np.array([self.allocate(version.id) for version in versions])
-        if self._on_cpu:
+        if self.on_cpu:
             # Twice as fast as index_copy_, which moves one number at a time.
             self.matrix.numpy()[rows, : values.shape[1]] = values.numpy()
         else:

@@ -151,7 +151,7 @@ class Trainer:
         for site, law in enumerate(kernel.noise):
             draws = [law.draw(rng) for rng in self._streams("noise", trainings, position, site)]
             noise.append(self._store.on_device(draws[0] if len(trainings) == 1 else np.array(draws)))
-        function = kernel.one if len(trainings) == 1 else kernel.many
+        function = kernel.one if len(trainings) == 1 else kernel.by_count.get(len(trainings), kernel.many)
         assert function is not None
         arguments = [*tensors, *batch, *noise]
         if self._replayer is None:

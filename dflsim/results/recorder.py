@@ -14,7 +14,7 @@ from dflsim.analysis.traffic import Floats, Traffic, share
 from dflsim.engine.simulation import Simulation
 from dflsim.engine.timeline import Log
 from dflsim.messages import SECOND
-from dflsim.operations import Operations, Owner, Program, Tensors, Terms
+from dflsim.operations import Operations, Owner, Program, Tensors
 from dflsim.scenario.schema import Scenario
 from dflsim.streams import stream
 
@@ -51,9 +51,8 @@ class Recorder:
         # The log would keep every version of the window alive while it is computed.
         log.clear()
         operations = self._program.cut()
-        terms = Terms(operations.mixes, self._program.layout.dense.chunks)
-        self._shares += mixed_shares(terms, self._program.layout, len(self._shares))
-        self.influence.observe(operations, terms)
+        self._shares += mixed_shares(operations.terms, self._program.layout, len(self._shares))
+        self.influence.observe(operations)
         return operations
 
     def _of_links(self, attribute: str) -> NDArray[np.int64]:
