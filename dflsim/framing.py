@@ -54,13 +54,12 @@ class Framing:
         """For each entry, whether its chunk arrived."""
         return np.repeat(unpack([mask], self.chunks)[0], self.entries)
 
-    def positions(self, mask: int) -> NDArray[np.int64]:
-        """Of the entries whose chunk arrived."""
-        arrived = unpack([mask], self.chunks)[0]
-        lost_before = np.cumsum(self.entries * ~arrived)
-        positions = np.repeat(lost_before, self.entries * arrived)
+    def positions(self, masks: Sequence[int]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Where the entries that arrived lie in messages laid end to end, and how many each message has."""
+        kept = unpack(masks, self.chunks) * self.entries
+        positions = np.repeat(np.cumsum(self.entries - kept), kept.ravel())
         positions += np.arange(len(positions))
-        return positions
+        return positions, kept.sum(1)
 
 
 @dataclass(frozen=True)

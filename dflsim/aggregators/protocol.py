@@ -21,8 +21,8 @@ from dflsim.streams import stream
 SERVER = "server"
 """The owner of the server's state."""
 
-LINK_WEIGHT = "weight of link "
-"""With a link's index, the name of a tally in the receiver's state: the link's shares, summed over steps."""
+LINK_SHARES = "link shares"
+"""The name of a tally in a receiver's state: the shares of each in-link, summed over steps."""
 
 LinkWeights = Literal["mixes", "tallies", "unknown"]
 """Where the links' `weight` can be read from."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from dflsim.compression.packets import Arrival, Offers, blend
+from dflsim.compression.packets import Arrival, add_entries, blend
 from dflsim.operations import Tensors
 
 
@@ -15,14 +15,17 @@ class Uploads:
     def __init__(
         self, model: Tensor, parameters: int, arrivals: Sequence[Arrival], packets: Sequence[Tensors]
     ) -> None:
-        self._model, self._parameters, self._offers = model, parameters, Offers(model)
+        self._model, self._parameters = model, parameters
         self._sparse = any(arrival.framing.sparse for arrival in arrivals)
+        self._sums, self._senders = torch.zeros_like(model), torch.zeros_like(model)
         for arrival, packet in zip(arrivals, packets, strict=True):
-            self._offers.add(*arrival.entries(packet))
-        self.sum = self._offers.sum[:parameters]
+            indices, values = arrival.entries(packet)
+            add_entries(self._sums, indices, values)
+            add_entries(self._senders, indices, torch.ones_like(values))
+        self.sum = self._sums[:parameters]
 
     def mean_over_senders(self) -> Tensor:
-        return self.sum / self._offers.weight[: self._parameters].clamp(min=1)
+        return self.sum / self._senders[: self._parameters].clamp(min=1)
 
     def mean(self, participants: int) -> Tensor:
         """A dense coordinate is averaged over the clients whose chunk arrived; a lost sparse one is zero."""
@@ -31,7 +34,5 @@ class Uploads:
     def moved_by(self, change: Tensor) -> Tensor:
         """The model with this change to its parameters, and the mean of the statistics that arrived."""
         parameters = self._parameters
-        statistics = blend(
-            self._model[parameters:], self._offers.sum[parameters:], self._offers.weight[parameters:]
-        )[0]
+        statistics, _ = blend(*(each[parameters:] for each in (self._model, self._sums, self._senders)))
         return torch.cat([self._model[:parameters] + change, statistics])

@@ -7,12 +7,14 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from dflsim.aggregators.inbox import Inbox, Queue
-from dflsim.aggregators.protocol import LINK_WEIGHT, Agent, Setup
+from dflsim.aggregators.protocol import LINK_SHARES, Agent, Setup
 from dflsim.aggregators.sparse import InboxRule, SparseAgent
-from dflsim.compression.packets import Arrival, Offers, blend
+from dflsim.compression.packets import Arrival, Joined, add_entries, blend
+from dflsim.devices import on_device
 from dflsim.errors import InputError
 from dflsim.messages import Message, Payload
 from dflsim.node import Node
@@ -96,34 +98,33 @@ class SparseWeightingAgent(SparseAgent):
 
     def __init__(self, rule: WeightingRule, setup: Setup, node: Node) -> None:
         super().__init__(setup, node, rule.inbox(Queue))
-        self._rule = rule
+        self._rule, self._slots = rule, setup.graph.in_slots
 
     def mixer(self, messages: list[Message]) -> Any:
         weights = self._rule.checked_weights(messages, self.node) if messages else []
         if type(weights) is not list:
             raise InputError("aggregator: a sparse message takes one weight, not one for each chunk")
         self.node.explain(messages, weights)
-        return partial(_blend, [message.link for message in messages], weights, Arrival.of(messages))
+        slots = self._slots[[message.link for message in messages]]
+        arrivals = [Arrival(self._framing, self._framing.complete), *Arrival.of(messages)]
+        return partial(self._blend, slots, np.array([1.0, *weights], np.float32), arrivals)
 
-
-def _blend(
-    links: list[int],
-    weights: list[float],
-    arrivals: list[Arrival],
-    state: Tensors,
-    model: Tensor,
-    own: Tensors,
-    *packets: Tensors,
-) -> tuple[Tensor]:
-    offers = Offers(model)
-    offers.add(own["indices"], own["values"])
-    entries = [arrival.entries(packet) for arrival, packet in zip(arrivals, packets, strict=True)]
-    for (indices, values), weight in zip(entries, weights, strict=True):
-        offers.add(indices, values, weight)
-    blended, divisor = blend(model, offers.sum, offers.weight)
-    shares = divisor.reciprocal_()
-    for (indices, _), weight, link in zip(entries, weights, links, strict=True):
-        if (tally := f"{LINK_WEIGHT}{link}") not in state:
-            state[tally] = model.new_zeros((), dtype=torch.float64)
-        state[tally].add_(shares.index_select(0, indices).sum(), alpha=weight / len(model))
-    return (blended,)
+    def _blend(
+        self,
+        slots: NDArray[np.int64],
+        weights: NDArray[np.float32],
+        arrivals: list[Arrival],
+        state: Tensors,
+        model: Tensor,
+        *packets: Tensors,
+    ) -> tuple[Tensor]:
+        """The node's own packet comes first."""
+        offers, device = Joined(arrivals, packets), model.device
+        indices, entry_weights = offers.take("indices"), on_device(weights.repeat(offers.counts), device)
+        offered = add_entries(torch.zeros_like(model), indices, offers.take("values").mul_(entry_weights))
+        blended, divisor = blend(model, offered, add_entries(torch.zeros_like(model), indices, entry_weights))
+        if LINK_SHARES not in state:
+            state[LINK_SHARES] = model.new_zeros(self.node.in_degree, dtype=torch.float64)
+        shares = offers.sums(entry_weights.div_(divisor.index_select(0, indices)))[1:].double()
+        state[LINK_SHARES].index_add_(0, on_device(slots, device), shares, alpha=1 / len(model))
+        return (blended,)

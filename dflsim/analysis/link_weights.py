@@ -5,8 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from dflsim.aggregators.protocol import LINK_WEIGHT
+from dflsim.aggregators.protocol import LINK_SHARES
 from dflsim.framing import Layout
+from dflsim.network.graph import Graph
 from dflsim.operations import Owner, Tensors, Terms
 
 
@@ -21,11 +22,8 @@ def mixed_shares(terms: Terms, layout: Layout, links: int) -> NDArray[np.float64
     return np.bincount(terms.links[counted], shares, links).astype(float)
 
 
-def tallied_shares(states: Mapping[Owner, Tensors], links: int) -> NDArray[np.float64]:
+def tallied_shares(states: Mapping[Owner, Tensors], graph: Graph) -> NDArray[np.float64]:
     """The same for sparse messages, whose shares the compute has kept."""
-    shares = np.zeros(links)
-    for state in states.values():
-        for name, tally in state.items():
-            if name.startswith(LINK_WEIGHT):
-                shares[int(name.removeprefix(LINK_WEIGHT))] = float(tally)
-    return shares
+    tallies = {node: state[LINK_SHARES].tolist() for node, state in states.items() if LINK_SHARES in state}
+    ends = zip(graph.targets.tolist(), graph.in_slots.tolist(), strict=True)
+    return np.array([tallies[node][slot] if node in tallies else 0.0 for node, slot in ends])

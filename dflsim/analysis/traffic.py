@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from dflsim.compression.packets import Arrival
+from dflsim.compression.packets import Arrival, Joined
 from dflsim.devices import on_device
 from dflsim.engine.timeline import Log
 from dflsim.framing import Framing, unpack
@@ -138,12 +138,12 @@ def _stamp_coordinates(
     if not state:
         like = packets[0]["values"]
         state.update(stamps=like.new_zeros(length), sums=like.new_zeros(2, dtype=torch.float64))
-    stamps, jumps = state["stamps"], []
-    for (sent, _, arrival), packet in zip(deliveries, packets, strict=True):
-        indices = arrival.coordinates(packet)
+    stamps, (sent, times, arrivals) = state["stamps"], zip(*deliveries, strict=True)
+    arrived, jumps = Joined(arrivals, packets), []
+    for stamp, indices in zip(sent, arrived.take("indices").split(arrived.counts.tolist()), strict=True):
         old = stamps.index_select(0, indices)
-        stamps.scatter_(0, indices, new := old.clamp(min=sent))
+        stamps.scatter_(0, indices, new := old.clamp(min=stamp))
         jumps.append(new.sub_(old).sum())
-    factors = np.array([(1, now) for _, now, _ in deliveries]) / length
-    state["sums"] += (torch.stack(jumps)[:, None] * on_device(factors, stamps.device)).sum(0)
+    factors = np.array([np.ones(len(times)), times]) / length
+    state["sums"] += (torch.stack(jumps) * on_device(factors, stamps.device)).sum(1)
     return ()

@@ -37,35 +37,32 @@ class Arrival(NamedTuple):
     def of(cls, messages: Sequence[Message]) -> list["Arrival"]:
         return [cls(message.payload.framing, message.bits) for message in messages]
 
-    def _kept(self, packet: Tensors) -> Tensor:
-        return on_device(self.framing.positions(self.bits), packet["values"].device)
-
-    def coordinates(self, packet: Tensors) -> Tensor:
-        """The coordinates of a sparse packet that arrived."""
-        return packet["indices"].index_select(0, self._kept(packet))
-
     def entries(self, packet: Tensors) -> tuple[Tensor, Tensor]:
         """The coordinates that arrived, and their values."""
-        kept = self._kept(packet)
-        indices = packet["indices"].index_select(0, kept) if "indices" in packet else kept
-        return indices, packet["values"].index_select(0, kept)
+        joined = Joined([self], [packet])
+        return joined.take("indices") if "indices" in packet else joined.positions, joined.take("values")
 
 
-class Offers:
-    """Per coordinate, the weighted sum of the values offered for it, and the sum of their weights."""
+class Joined:
+    """What arrived of packets with one framing, end to end. One call then does the work of one for each."""
 
-    def __init__(self, like: Tensor) -> None:
-        self.sum, self.weight = torch.zeros_like(like), torch.zeros_like(like)
+    def __init__(self, arrivals: Sequence[Arrival], packets: Sequence[Tensors]) -> None:
+        positions, self.counts = arrivals[0].framing.positions([arrival.bits for arrival in arrivals])
+        self.positions, self._packets = on_device(positions, packets[0]["values"].device), packets
 
-    def add(self, indices: Tensor, values: Tensor, weight: float = 1.0) -> None:
-        add_entries(self.sum, indices, values, weight)
-        self.weight.scatter_(0, indices, weight, reduce="add")
+    def take(self, name: str) -> Tensor:
+        parts = [packet[name] for packet in self._packets]
+        return (torch.cat(parts) if len(parts) > 1 else parts[0]).index_select(0, self.positions)
+
+    def sums(self, values: Tensor) -> Tensor:
+        """For each packet, the sum over its entries."""
+        return torch.stack([each.sum() for each in values.split_with_sizes(self.counts.tolist())])
 
 
 def blend(own: Tensor, offered: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    """own + sum a (value - own) / max(1, sum a), and that divisor. It overwrites the sums of the offers.
+    """own + sum a (value - own) / max(1, sum a), and that divisor, from sum a value and sum a.
 
-    This form keeps positive values positive.
+    It overwrites those sums. This form keeps positive values positive.
     """
     divisor = weight.clamp(min=1)
     return offered.addcmul_(own, weight.sub_(divisor), value=-1).div_(divisor), divisor

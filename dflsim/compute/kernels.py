@@ -42,7 +42,7 @@ def agree(first: Sequence[Tensor], second: Sequence[Tensor], tolerance: float = 
 
 @dataclass
 class Kernel:
-    """For one purpose and batch size. It takes the model's tensors, the batch, then a draw of each noise."""
+    """For one purpose and batch size. It takes the model's views, the batch, then a draw of each noise."""
 
     one: Callable[..., Any] | None = None
     """None if the model cannot be traced."""
@@ -96,7 +96,10 @@ class Kernels:
             )
 
     def _run(self, flat: FlatModule, purpose: Purpose, *tensors: Tensor) -> tuple[Tensor]:
-        own, (inputs, *loss_arguments) = list(tensors[: len(flat.names)]), tensors[len(flat.names) :]
+        own, (inputs, *loss_arguments) = (
+            flat.unflattened(tensors[: flat.view_count]),
+            tensors[flat.view_count :],
+        )
         flat.module.train(purpose == "train")
         if len(inputs) == 1:
             # One row has no variance, so BatchNorm uses its running statistics.
@@ -130,7 +133,7 @@ class Kernels:
         vector = self._vector.clone()
         if variant:
             # Layers that start at zero would otherwise hide what lies behind them.
-            count = sum(each.numel() for each in self.flat.parameters.values())
+            count = self.flat.parameter_count
             nudge = np.random.default_rng(variant).random(count, np.float32)
             vector[:count] += (torch.from_numpy(nudge).to(self._device) - 0.5) / 100
         return vector
@@ -165,10 +168,10 @@ class Kernels:
             self.has_hidden_state |= self.flat.hidden_state() != hidden
             return Kernel(obstacle=str(obstacle).splitlines()[0])
         kernel.convolves = any(node.target is aten.convolution.default for node in recording.graph.nodes)
-        kernel.alters_inputs = not torch.equal(checked[len(self.flat.names)], self._examples(size, 1)[0])
+        kernel.alters_inputs = not torch.equal(checked[self.flat.view_count], self._examples(size, 1)[0])
         if self.batches(kernel):
-            own = len(self.flat.names)
-            shared, buffers = range(own, own + (purpose == "outputs")), range(len(self.flat.parameters), own)
+            own = self.flat.view_count
+            shared, buffers = range(own, own + (purpose == "outputs")), range(1, own)
             kernel.many = rewrites.for_many_nodes(recording, shared, buffers, self._device)
             if not self._batches_alike(kernel, purpose, size, expected[: 1 + own]):
                 kernel.many = None

@@ -145,7 +145,7 @@ class Learner:
             residual = self.store.states[node][RESIDUAL]
             if not self._scenario.eval.mismatch:
                 return [float(residual.norm())]
-            model, counters = self.store.vector(models[node]), self._trainer.counters([node])[0]
+            model, counters = self.store.vector(models[node]), self._trainer.counters([node])
             return [
                 float(residual.norm()),
                 (self.validation or self.test).mismatch(node, model, residual, counters),
@@ -164,7 +164,7 @@ class Learner:
     def module(self, version: Version, node: int) -> nn.Module:
         """A copy of the model that holds this version, in evaluation mode."""
         flat = self._build()
-        values = flat.views(self.store.vector(version), self._trainer.counters([node])[0])
+        values = flat.unflattened(flat.views(self.store.vector(version), self._trainer.counters([node])))
         for tensor, value in zip([*flat.travelling.values(), *flat.counters.values()], values, strict=True):
             tensor.detach().copy_(value)
         return flat.module.eval()

@@ -1,4 +1,4 @@
-"""SGD and Adam as torch.optim defines them, on a matrix with a row of parameters per node."""
+"""SGD and Adam as torch.optim defines them, on one node's flat parameters or on a row for each node."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,11 @@ from dflsim.compute.store import Store
 from dflsim.learning.training import TrainSettings
 from dflsim.operations import Train
 
-MOMENTS = "optimizer moments"
+MOMENTS = ("first moment", "second moment")
+
+
+def by_node(values: Tensor) -> Sequence[Tensor]:
+    return values.unbind() if values.dim() > 1 else (values,)
 
 
 class Optimizer:
@@ -26,24 +30,26 @@ class Optimizer:
     ) -> None:
         self._settings, self._parameters = settings, parameters
         self._rates = [training.lr for training in trainings]
-        self._moments: list[Tensor] = []
-        for training in trainings if settings.moments else ():
-            state = store.states[training.node] if lasting else {}
-            if MOMENTS not in state:
-                state[MOMENTS] = parameters.new_zeros(settings.moments, parameters.shape[1])
-            self._moments.append(state[MOMENTS])
+        self._moments: list[list[Tensor]] = []
+        for name in MOMENTS[: settings.moments]:
+            states = [store.states[training.node] if lasting else {} for training in trainings]
+            for state in states:
+                if name not in state:
+                    state[name] = parameters.new_zeros(parameters.shape[-1])
+            self._moments.append([state[name] for state in states])
         if settings.optimizer == "adam":
             taken = np.array([training.count * settings.steps * lasting for training in trainings])
-            numbers = store.on_device((taken + np.arange(1, settings.steps + 1)[:, None]).astype(np.float32))
-            self._numbers, self._rows = iter(numbers), parameters.unbind()
-            self._means, self._squares = zip(*[moments.unbind() for moments in self._moments], strict=True)
+            numbers = (taken + np.arange(1, settings.steps + 1)[:, None]).astype(np.float32)
+            self._numbers, self._rows = list(store.on_device(numbers.ravel()).unbind()), by_node(parameters)
         else:
-            self._rate_column = store.on_device(np.array(self._rates, np.float32)[:, None])
+            self._rate_column = store.on_device(
+                np.array(self._rates, np.float32).reshape(*parameters.shape[:-1], 1)
+            )
 
     def regularize(self, gradients: Tensor) -> None:
         settings = self._settings
         if settings.clip is not None:
-            gradients.mul_((settings.clip / (gradients.norm(dim=1, keepdim=True) + 1e-6)).clamp_(max=1))
+            gradients.mul_((settings.clip / (gradients.norm(dim=-1, keepdim=True) + 1e-6)).clamp_(max=1))
         if settings.weight_decay:
             gradients.add_(self._parameters, alpha=settings.weight_decay)
 
@@ -56,17 +62,18 @@ class Optimizer:
 
     def _sgd(self, gradients: Tensor) -> None:
         if momentum := self._settings.momentum:
-            rows = gradients.unsqueeze(1).unbind()
-            torch._foreach_mul_(self._moments, momentum)
-            torch._foreach_add_(self._moments, rows)
+            rows, (velocities,) = list(by_node(gradients)), self._moments
+            torch._foreach_mul_(velocities, momentum)
+            torch._foreach_add_(velocities, rows)
             if self._settings.nesterov:
-                torch._foreach_add_(rows, self._moments, alpha=momentum)
+                torch._foreach_add_(rows, velocities, alpha=momentum)
             else:
-                torch._foreach_copy_(rows, self._moments)
+                torch._foreach_copy_(rows, velocities)
         self._parameters.addcmul_(gradients, self._rate_column, value=-1)
 
     def _adam(self, gradients: Tensor) -> None:
-        groups = self._rows, gradients.unbind(), self._means, self._squares, next(self._numbers).unbind()
+        groups = self._rows, by_node(gradients), *self._moments, self._numbers[: len(self._rows)]
+        del self._numbers[: len(self._rows)]
         beta1, beta2 = self._settings.betas
         for lr in dict.fromkeys(self._rates):
             rows, slopes, means, squares, numbers = (

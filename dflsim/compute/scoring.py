@@ -56,8 +56,7 @@ class HeldOut:
     def totals(self, nodes: Sequence[int], vectors: Tensor, counters: Tensor, batches: slice) -> Tensor:
         """For each model, the sum of its losses and then its number of right rows in each class."""
         totals = vectors.new_zeros(len(vectors), 1 + self._classes, dtype=torch.float64)
-        one = len(vectors) == 1
-        tensors = self._kernels.flat.views(*((vectors[0], counters[0]) if one else (vectors, counters)))
+        tensors = self._kernels.flat.views(vectors[0] if len(nodes) == 1 else vectors, counters)
         for inputs, targets in self.batches[batches]:
             outputs = self._outputs(tensors, inputs, nodes).mT.contiguous()
             if self._classes:

@@ -94,11 +94,10 @@ class Store:
 
     @contextmanager
     def editing(self, originals: Sequence[Version], copies: Sequence[Version]) -> Iterator[Tensor]:
-        """Yields a row for each original, which becomes the value of its copy."""
+        """Yields a row for each original, or the vector of a single one, to become the value of its copy."""
         if len(copies) == 1:
-            source, row = self.rows[originals[0].id], self.allocate(copies[0].id)
-            yield self.matrix[row : row + 1, : self.layout.length].copy_(
-                self.matrix[source, : self.layout.length]
+            yield self.matrix[self.allocate(copies[0].id), : self.layout.length].copy_(
+                self.vector(originals[0])
             )
         else:
             yield (values := self.gather(originals))

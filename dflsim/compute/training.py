@@ -10,7 +10,7 @@ from torch import Tensor
 from dflsim.compute.cuda_graphs import Replayer
 from dflsim.compute.kernels import Kernel, Kernels, agree
 from dflsim.compute.minibatches import NO_ROW, Minibatches
-from dflsim.compute.optimizers import Optimizer
+from dflsim.compute.optimizers import Optimizer, by_node
 from dflsim.compute.store import Store
 from dflsim.learning.augmentation import augment
 from dflsim.learning.data import as_inputs
@@ -53,7 +53,7 @@ class Trainer:
 
         They do change something under BatchNorm, or any other layer that looks across rows.
         """
-        size, own = self._minibatches.size, len(self._kernels.flat.names)
+        size, own = self._minibatches.size, self._kernels.flat.view_count
         if size < 3 or self.kernel.one is None or (short := self._kernels.get("train", 2)).one is None:
             return False
         padded, exact = self._kernels.example("train", size, 1), self._kernels.example("train", size, 1)
@@ -73,15 +73,15 @@ class Trainer:
             self._train(trainings, vectors)
 
     def _train(self, trainings: Sequence[Train], vectors: Tensor) -> None:
+        """Here and below, tensors have a leading dimension of nodes only if there are several."""
         store, steps, count = self._store, self._settings.steps, self._store.layout.parameters
         counters = self.counters([each.node for each in trainings])
-        tensors = self._kernels.flat.views(
-            *((vectors[0], counters[0]) if len(trainings) == 1 else (vectors, counters))
-        )
-        optimizer = Optimizer(self._settings, store, trainings, vectors[:, :count], self._lasting)
+        tensors = self._kernels.flat.views(vectors, counters)
+        optimizer = Optimizer(self._settings, store, trainings, tensors[0], self._lasting)
         corrections = [each.correction for each in trainings if each.correction is not None]
         if corrections:
-            correction, mean_gradient = store.gather(corrections)[:, :count], torch.zeros_like(vectors)
+            correction = store.gather(corrections).view_as(vectors)[..., :count]
+            mean_gradient = vectors.new_zeros(len(trainings), store.layout.length)
 
         for position, batch in enumerate(self._batches(trainings)):
             gradients = self._gradients(trainings, position, tensors, batch)
@@ -92,16 +92,18 @@ class Trainer:
 
         if corrections:
             store.scatter([each.gradient for each in trainings if each.gradient is not None], mean_gradient)
-        for each, row in zip(trainings, counters, strict=True) if len(self._counters) else ():
+        for each, row in zip(trainings, by_node(counters), strict=True) if len(self._counters) else ():
             store.states[each.node][COUNTERS] = row.clone()
 
     def counters(self, nodes: Sequence[int]) -> Tensor:
+        """A copy."""
         if not len(self._counters):
-            return self._counters.expand(len(nodes), 0)
-        return torch.stack([self._store.states[node].get(COUNTERS, self._counters) for node in nodes])
+            return self._counters
+        rows = [self._store.states[node].get(COUNTERS, self._counters) for node in nodes]
+        return torch.stack(rows) if len(rows) > 1 else rows[0].clone()
 
     def _batches(self, trainings: Sequence[Train]) -> Iterator[list[Tensor]]:
-        """For each local step: inputs, targets and row weights, with a leading dimension of nodes if many."""
+        """For each local step: inputs, targets and row weights."""
         data, store, nodes = self._data, self._store, len(trainings)
         rows = np.array([self._minibatches.rows(each.node, each.count) for each in trainings]).swapaxes(0, 1)
         present = rows != NO_ROW
@@ -135,10 +137,9 @@ class Trainer:
     def _gradients(
         self, trainings: Sequence[Train], position: int, tensors: list[Tensor], batch: list[Tensor]
     ) -> Tensor:
-        """A row for each node."""
         kernel: Kernel = self._kernels.get("train", batch[-1].shape[-1])
         if len(trainings) > 1 and kernel.many is None:
-            return torch.cat(
+            return torch.stack(
                 [
                     self._gradients([each], position, [t[node] for t in tensors], [t[node] for t in batch])
                     for node, each in enumerate(trainings)
@@ -146,7 +147,7 @@ class Trainer:
             )
         if kernel.one is None:
             seed = integer_seed(self._seed, "noise", trainings[0].node, trainings[0].count, position)
-            return self._kernels.eager("train", trainings[0].node, seed, *tensors, *batch)[0][None]
+            return self._kernels.eager("train", trainings[0].node, seed, *tensors, *batch)[0]
         noise = []
         for site, law in enumerate(kernel.noise):
             draws = [law.draw(rng) for rng in self._streams("noise", trainings, position, site)]
@@ -155,6 +156,5 @@ class Trainer:
         assert function is not None
         arguments = [*tensors, *batch, *noise]
         if self._replayer is None:
-            return function(*arguments)[0].reshape(len(trainings), -1)
-        changing = range(len(self._kernels.flat.parameters), len(tensors))
-        return self._replayer.call(function, arguments, len(trainings), changing).reshape(len(trainings), -1)
+            return function(*arguments)[0]
+        return self._replayer.call(function, arguments, len(trainings), changing=range(1, len(tensors)))

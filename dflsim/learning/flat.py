@@ -1,9 +1,8 @@
 """A module seen as one flat vector."""
 
-import math
 import pickle
 import random
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -72,12 +71,15 @@ class FlatModule:
         self.counters = {name: each for name, each in buffers.items() if each.dtype == torch.int64}
         self.travelling: dict[str, Tensor] = {**self.parameters, **self.statistics}
         self.names = [*self.travelling, *self.counters]
-        if not sum(each.numel() for each in self.parameters.values()):
+        self.view_count = 1 + len(self.statistics) + len(self.counters)
+        self.parameter_count = sum(each.numel() for each in self.parameters.values())
+        if not self.parameter_count:
             raise InputError("model: it has no parameters to train")
 
     def layout(self, chunk_bytes: int) -> Layout:
-        sizes = (sum(each.numel() for each in group.values()) for group in (self.parameters, self.statistics))
-        return Layout(next(sizes), next(sizes), chunk_bytes)
+        return Layout(
+            self.parameter_count, sum(each.numel() for each in self.statistics.values()), chunk_bytes
+        )
 
     def vector(self) -> Tensor:
         return torch.cat([each.detach().reshape(-1) for each in self.travelling.values()])
@@ -86,10 +88,15 @@ class FlatModule:
         return torch.cat([each.reshape(-1) for each in self.counters.values()] or [torch.empty(0).long()])
 
     def views(self, vectors: Tensor, counters: Tensor) -> list[Tensor]:
-        """A view for each of `names`. Leading dimensions, for several nodes, are kept."""
-        return _split(vectors, list(self.travelling.values())) + _split(
-            counters, list(self.counters.values())
-        )
+        """All parameters as one vector, then each buffer. Leading dimensions, for several nodes, are kept."""
+        if not self.statistics:
+            return [vectors, *_split(counters, self.counters)]
+        parameters, statistics = vectors.tensor_split([self.parameter_count], -1)
+        return [parameters, *_split(statistics, self.statistics), *_split(counters, self.counters)]
+
+    def unflattened(self, views: Sequence[Tensor]) -> list[Tensor]:
+        """A view for each of `names`."""
+        return [*_split(views[0], self.parameters), *views[1:]]
 
     def call(self, tensors: Sequence[Tensor], inputs: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The outputs, and the tensors as the module left them: it may have put others in their place."""
@@ -120,8 +127,10 @@ def _signature(value: Any) -> Any:
     return value if isinstance(value, int | float | str) else None
 
 
-def _split(vectors: Tensor, like: Sequence[Tensor]) -> list[Tensor]:
+def _split(vectors: Tensor, like: Mapping[str, Tensor]) -> list[Tensor]:
     if not like:
         return []
-    pieces = vectors.split_with_sizes([math.prod(each.shape) for each in like], -1)
-    return [piece.view(vectors.shape[:-1] + each.shape) for piece, each in zip(pieces, like, strict=True)]
+    pieces = vectors.split_with_sizes([each.numel() for each in like.values()], -1)
+    return [
+        piece.view(vectors.shape[:-1] + each.shape) for piece, each in zip(pieces, like.values(), strict=True)
+    ]

@@ -126,7 +126,7 @@ class Recorder:
         simulation, network, traffic = self._simulation, self._network, self.traffic
         shares = self._shares if simulation.link_weights == "mixes" else np.full(len(self._shares), np.nan)
         if simulation.link_weights == "tallies" and self._computes:
-            shares = tallied_shares(states, len(shares))
+            shares = tallied_shares(states, network.graph)
         steps = np.array([*(node.step for node in simulation.nodes), simulation.position])
         return pd.DataFrame(
             {
