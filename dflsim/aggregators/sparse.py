@@ -77,9 +77,9 @@ class SparseAgent(Agent):
         if "sent" not in state:
             state["sent"] = model[:parameters].clone()
         update = self._feedback.update(state, progress, start[:parameters] - end[:parameters])
-        proposal = model[:parameters] - update
-        chosen = self._sparsifier.choose(proposal - state["sent"], rng)
-        offers = [each.index_select(0, chosen) for each in (proposal, *forged)]
+        chosen = self._sparsifier.choose((model[:parameters] - update).sub_(state["sent"]), rng)
+        proposal = model.index_select(0, chosen).sub_(update.index_select(0, chosen))
+        offers = [proposal, *(each.index_select(0, chosen) for each in forged)]
         state["sent"].scatter_(0, chosen, offers[0])
         self._feedback.remember(state, update.scatter_(0, chosen, 0))
         return tuple(make_packet(chosen, values, end, parameters) for values in offers)

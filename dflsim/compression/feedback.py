@@ -7,6 +7,7 @@ import math
 from functools import partial
 from typing import Annotated, ClassVar, Literal
 
+import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
@@ -56,9 +57,8 @@ class Feedback(Component, family="feedback"):
 
 
 def _look_ahead(alpha: float, state: Tensors, model: Tensor) -> tuple[Tensor]:
-    start = model.clone()
-    start[: len(state[RESIDUAL])].sub_(state[RESIDUAL], alpha=alpha)
-    return (start,)
+    residual, statistics = state[RESIDUAL], len(model) - len(state[RESIDUAL])
+    return (model.sub(F.pad(residual, (0, statistics)) if statistics else residual, alpha=alpha),)
 
 
 class NoFeedback(Feedback, kind="none"):

@@ -96,14 +96,19 @@ class _Schedule:
 
     def _next(self, done: int | None) -> tuple[int, Callable[[], Any]] | None:
         with self._changed:
+            # A thread goes on with a task that its last one has freed, whose inputs are still in its cache.
+            position = None
             for follower in () if done is None else self._followers[done]:
                 self._waits[follower] -= 1
-                if not self._waits[follower]:
+                if not self._waits[follower] and position is None:
+                    position = follower
+                elif not self._waits[follower]:
                     heapq.heappush(self._ready, follower)
                     self._changed.notify()
-            while self._pending and not self._ready:
+            while position is None and self._pending and not self._ready:
                 self._changed.wait()
             if not self._pending:
                 return None
-            position = heapq.heappop(self._ready)
+            if position is None:
+                position = heapq.heappop(self._ready)
             return position, self._pending.pop(position)

@@ -27,6 +27,7 @@ class Store:
         self.rows: dict[int, int] = {}
         self.packets: dict[int, Tensors] = {}
         self.states: dict[Owner, Tensors] = defaultdict(dict)
+        self._views: dict[int, Tensor] = {}
         self._free: list[int] = []
         """A stack, so that the few rows in use stay in cache and the others are never paged in."""
 
@@ -45,6 +46,7 @@ class Store:
             self.matrix = torch.from_numpy(np.empty(shape, np.float32))
         else:
             self.matrix = old.new_empty(shape)
+        self._views.clear()
         for row in self.rows.values():
             self.matrix[row] = old[row]
         self._free[:0] = range(len(self.matrix) - 1, len(old) - 1, -1)
@@ -70,11 +72,17 @@ class Store:
 
     def vector(self, version: Version) -> Tensor:
         """A view, not to be written to."""
-        return self.matrix[self.rows[version.id], : self.layout.length]
+        return self._row(self.rows[version.id])
+
+    def _row(self, row: int) -> Tensor:
+        # Making a view, and dropping it, each give up the GIL.
+        if row not in self._views:
+            self._views[row] = self.matrix[row, : self.layout.length]
+        return self._views[row]
 
     def put(self, version: Version, value: Tensor | Tensors) -> None:
         if isinstance(value, Tensor):
-            self.matrix[self.allocate(version.id), : self.layout.length] = value
+            self._row(self.allocate(version.id)).copy_(value)
         else:
             self.packets[version.id] = value
 
@@ -96,18 +104,14 @@ class Store:
     def editing(self, originals: Sequence[Version], copies: Sequence[Version]) -> Iterator[Tensor]:
         """Yields a row for each original, or the vector of a single one, to become the value of its copy."""
         if len(copies) == 1:
-            yield self.matrix[self.allocate(copies[0].id), : self.layout.length].copy_(
-                self.vector(originals[0])
-            )
+            yield self._row(self.allocate(copies[0].id)).copy_(self.vector(originals[0]))
         else:
             yield (values := self.gather(originals))
             self.scatter(copies, values)
 
     def contents(self) -> Tensors:
         """Every value, by a name that `restore` understands."""
-        tensors = {
-            f"row/{version}/": self.matrix[row, : self.layout.length] for version, row in self.rows.items()
-        }
+        tensors = {f"row/{version}/": self._row(row) for version, row in self.rows.items()}
         for section, groups in (("packet", self.packets), ("state", self.states)):
             for key, group in groups.items():
                 tensors |= {f"{section}/{key}/{name}": tensor for name, tensor in group.items()}
@@ -117,7 +121,7 @@ class Store:
         section, key, field = name.split("/", 2)
         if section == "row":
             self.reserve(1)
-            self.matrix[self.allocate(int(key)), : self.layout.length] = tensor
+            self._row(self.allocate(int(key))).copy_(tensor)
         elif section == "packet":
             self.packets.setdefault(int(key), {})[field] = tensor.to(self.device, copy=True)
         else:
