@@ -54,12 +54,14 @@ class Framing:
         """For each entry, whether its chunk arrived."""
         return np.repeat(unpack([mask], self.chunks)[0], self.entries)
 
-    def positions(self, masks: Sequence[int]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """Where the entries that arrived lie in messages laid end to end, and how many each message has."""
+    def positions(self, masks: Sequence[int]) -> tuple[NDArray[np.int64], list[int]]:
+        """Of the entries that arrived, message after message, and how many each message has."""
         kept = unpack(masks, self.chunks) * self.entries
-        positions = np.repeat(np.cumsum(self.entries - kept), kept.ravel())
+        counts = kept.sum(1)
+        shifts = np.cumsum(self.entries - kept, 1) - (np.cumsum(counts) - counts)[:, None]
+        positions = np.repeat(shifts, kept.ravel())
         positions += np.arange(len(positions))
-        return positions, kept.sum(1)
+        return positions, counts.tolist()
 
 
 @dataclass(frozen=True)

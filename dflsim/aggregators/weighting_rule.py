@@ -7,18 +7,18 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from dflsim.aggregators.inbox import Inbox, Queue
 from dflsim.aggregators.protocol import LINK_SHARES, Agent, Setup
 from dflsim.aggregators.sparse import InboxRule, SparseAgent
-from dflsim.compression.packets import Arrival, Joined, add_entries, blend
+from dflsim.compression.packets import blend
 from dflsim.devices import on_device
 from dflsim.errors import InputError
 from dflsim.messages import Message, Payload
 from dflsim.node import Node
 from dflsim.operations import Part, Tensors, Version
+from dflsim.scripting import scripted
 
 
 class WeightingRule(InboxRule):
@@ -105,26 +105,47 @@ class SparseWeightingAgent(SparseAgent):
         if type(weights) is not list:
             raise InputError("aggregator: a sparse message takes one weight, not one for each chunk")
         self.node.explain(messages, weights)
-        slots = self._slots[[message.link for message in messages]]
-        arrivals = [Arrival(self._framing, self._framing.complete), *Arrival.of(messages)]
-        return partial(self._blend, slots, np.array([1.0, *weights], np.float32), arrivals)
+        slots = self._slots[[message.link for message in messages]].tolist()
+        return partial(self._blend, slots, weights, [message.bits for message in messages])
 
     def _blend(
         self,
-        slots: NDArray[np.int64],
-        weights: NDArray[np.float32],
-        arrivals: list[Arrival],
+        slots: list[int],
+        weights: list[float],
+        masks: list[int],
         state: Tensors,
         model: Tensor,
         *packets: Tensors,
     ) -> tuple[Tensor]:
-        """The node's own packet comes first."""
-        offers, device = Joined(arrivals, packets), model.device
-        indices, entry_weights = offers.take("indices"), on_device(weights.repeat(offers.counts), device)
-        offered = add_entries(torch.zeros_like(model), indices, offers.take("values").mul_(entry_weights))
-        blended, divisor = blend(model, offered, add_entries(torch.zeros_like(model), indices, entry_weights))
         if LINK_SHARES not in state:
             state[LINK_SHARES] = model.new_zeros(self.node.in_degree, dtype=torch.float64)
-        shares = offers.sums(entry_weights.div_(divisor.index_select(0, indices)))[1:].double()
-        state[LINK_SHARES].index_add_(0, on_device(slots, device), shares, alpha=1 / len(model))
-        return (blended,)
+        positions, counts = self._framing.positions(masks)
+        indices, values = ([packet[name] for packet in packets] for name in ("indices", "values"))
+        kept = on_device(positions, model.device)
+        return (_blend_offers(model, indices, values, kept, counts, weights, state[LINK_SHARES], slots),)
+
+
+@scripted(blend)
+def _blend_offers(
+    model: Tensor,
+    indices: list[Tensor],
+    values: list[Tensor],
+    positions: Tensor,
+    counts: list[int],
+    weights: list[float],
+    tallies: Tensor,
+    slots: list[int],
+) -> Tensor:
+    """The node's own packet comes first. Each message's share of the result is added to its link's tally."""
+    offered = torch.zeros_like(model).scatter_(0, indices[0], values[0])
+    weight = torch.zeros_like(model).scatter_(0, indices[0], 1.0)
+    arrived: list[Tensor] = []
+    for number, kept in enumerate(positions.split_with_sizes(counts)):
+        arrived.append(indices[number + 1].index_select(0, kept))
+        offered.scatter_add_(0, arrived[-1], values[number + 1].index_select(0, kept).mul_(weights[number]))
+        weight.scatter_add_(0, arrived[-1], model.new_full([len(kept)], weights[number]))
+    blended, divisor = blend(model, offered, weight)
+    for number, coordinates in enumerate(arrived):
+        share = divisor.index_select(0, coordinates).reciprocal_().sum()
+        tallies[slots[number]].add_(share, alpha=weights[number] / len(model))
+    return blended

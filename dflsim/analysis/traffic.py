@@ -7,13 +7,14 @@ from functools import partial
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
-from dflsim.compression.packets import Arrival, Joined
 from dflsim.devices import on_device
 from dflsim.engine.timeline import Log
 from dflsim.framing import Framing, unpack
 from dflsim.messages import SECOND, Payload
 from dflsim.operations import Owner, Program, Tensors
+from dflsim.scripting import scripted
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
@@ -116,13 +117,13 @@ class Traffic:
     def _age_coordinates(
         self, program: Program, transfers: Sequence[tuple[int, int, int, int, Payload]]
     ) -> None:
-        by_link: dict[int, list[tuple[float, float, Arrival]]] = {}
+        by_link: dict[int, list[tuple[float, float, int]]] = {}
         packets: dict[int, list[Payload]] = {}
         for link, sent, now, bits, payload in transfers:
-            by_link.setdefault(link, []).append((sent / SECOND, now / SECOND, Arrival(payload.framing, bits)))
+            by_link.setdefault(link, []).append((sent / SECOND, now / SECOND, bits))
             packets.setdefault(link, []).append(payload)
         for link, deliveries in by_link.items():
-            stamp = partial(_stamp_coordinates, program.layout.length, deliveries)
+            stamp = partial(_stamp_coordinates, program.layout.length, self._framing, deliveries)
             program.apply(f"{AGES}{link}", stamp, [payload.model for payload in packets[link]], outputs=0)
 
     def collect(self, states: Mapping[Owner, Tensors]) -> None:
@@ -133,17 +134,37 @@ class Traffic:
 
 
 def _stamp_coordinates(
-    length: int, deliveries: list[tuple[float, float, Arrival]], state: Tensors, *packets: Tensors
+    length: int,
+    framing: Framing,
+    deliveries: list[tuple[float, float, int]],
+    state: Tensors,
+    *packets: Tensors,
 ) -> tuple[()]:
+    like = packets[0]["values"]
     if not state:
-        like = packets[0]["values"]
         state.update(stamps=like.new_zeros(length), sums=like.new_zeros(2, dtype=torch.float64))
-    stamps, (sent, times, arrivals) = state["stamps"], zip(*deliveries, strict=True)
-    arrived, jumps = Joined(arrivals, packets), []
-    for stamp, indices in zip(sent, arrived.take("indices").split(arrived.counts.tolist()), strict=True):
-        old = stamps.index_select(0, indices)
-        stamps.scatter_(0, indices, new := old.clamp(min=stamp))
-        jumps.append(new.sub_(old).sum())
-    factors = np.array([np.ones(len(times)), times]) / length
-    state["sums"] += (torch.stack(jumps) * on_device(factors, stamps.device)).sum(1)
+    sent, times, masks = zip(*deliveries, strict=True)
+    positions, counts = framing.positions(masks)
+    indices, kept = [packet["indices"] for packet in packets], on_device(positions, like.device)
+    _stamp(state["stamps"], state["sums"], indices, kept, counts, list(sent), list(times))
     return ()
+
+
+@scripted()
+def _stamp(
+    stamps: Tensor,
+    sums: Tensor,
+    indices: list[Tensor],
+    positions: Tensor,
+    counts: list[int],
+    sent: list[float],
+    times: list[float],
+) -> None:
+    for number, kept in enumerate(positions.split_with_sizes(counts)):
+        coordinates = indices[number].index_select(0, kept)
+        old = stamps.index_select(0, coordinates)
+        new = old.clamp(min=sent[number])
+        stamps.scatter_(0, coordinates, new)
+        jump = new.sub_(old).sum()
+        sums[0].add_(jump, alpha=1 / len(stamps))
+        sums[1].add_(jump, alpha=times[number] / len(stamps))

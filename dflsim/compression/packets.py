@@ -39,24 +39,9 @@ class Arrival(NamedTuple):
 
     def entries(self, packet: Tensors) -> tuple[Tensor, Tensor]:
         """The coordinates that arrived, and their values."""
-        joined = Joined([self], [packet])
-        return joined.take("indices") if "indices" in packet else joined.positions, joined.take("values")
-
-
-class Joined:
-    """What arrived of packets with one framing, end to end. One call then does the work of one for each."""
-
-    def __init__(self, arrivals: Sequence[Arrival], packets: Sequence[Tensors]) -> None:
-        positions, self.counts = arrivals[0].framing.positions([arrival.bits for arrival in arrivals])
-        self.positions, self._packets = on_device(positions, packets[0]["values"].device), packets
-
-    def take(self, name: str) -> Tensor:
-        parts = [packet[name] for packet in self._packets]
-        return (torch.cat(parts) if len(parts) > 1 else parts[0]).index_select(0, self.positions)
-
-    def sums(self, values: Tensor) -> Tensor:
-        """For each packet, the sum over its entries."""
-        return torch.stack([each.sum() for each in values.split_with_sizes(self.counts.tolist())])
+        kept = on_device(self.framing.positions([self.bits])[0], packet["values"].device)
+        indices = packet["indices"].index_select(0, kept) if "indices" in packet else kept
+        return indices, packet["values"].index_select(0, kept)
 
 
 def blend(own: Tensor, offered: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,8 +1,4 @@
-"""Hands a recorded graph to the C++ interpreter behind TorchScript.
-
-From Python, every ATen call gives up the GIL and takes it back, and threads lose a third of their time
-to waking each other. The interpreter makes the same calls, with the same results, and gives it up once.
-"""
+"""Translates a recorded graph for the interpreter of `dflsim.scripting`."""
 
 import operator
 from collections.abc import Callable, Mapping
@@ -10,6 +6,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
+
+from dflsim.scripting import UNAVAILABLE, unoptimized
 
 _C: Any = torch._C
 
@@ -20,17 +18,9 @@ MEMORY_FORMATS = (torch.contiguous_format, torch.preserve_format, torch.channels
 def interpreted(graph: fx.Graph, constants: Mapping[str, Tensor]) -> Callable[..., Any] | None:
     """The graph as a function, or None if it has a call that the interpreter lacks."""
     try:
-        function = _C._create_function_from_graph("kernel", _Translation(graph, constants).target)
-    except (AttributeError, RuntimeError, TypeError):
-        # TorchScript is deprecated, so a later PyTorch may lack any part of it.
+        return unoptimized(_C._create_function_from_graph("kernel", _Translation(graph, constants).target))
+    except UNAVAILABLE:
         return None
-
-    def call(*arguments: Tensor) -> Any:
-        # Its optimizer would change the arithmetic after a few calls. The setting is the thread's own.
-        with torch.jit.optimized_execution(False):
-            return function(*arguments)
-
-    return call
 
 
 class _Translation:
