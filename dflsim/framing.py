@@ -19,8 +19,11 @@ def pack(arrived: NDArray[np.bool_]) -> int:
 
 def unpack(masks: Sequence[int], chunks: int) -> NDArray[np.bool_]:
     """A row of booleans per mask."""
-    width = (chunks + 7) // 8
-    packed = np.frombuffer(b"".join([mask.to_bytes(width, "little") for mask in masks]), np.uint8)
+    if chunks <= 64:
+        width, packed = 8, np.fromiter(masks, "<u8", len(masks)).view(np.uint8)
+    else:
+        width = (chunks + 7) // 8
+        packed = np.frombuffer(b"".join([mask.to_bytes(width, "little") for mask in masks]), np.uint8)
     return np.unpackbits(packed.reshape(-1, width), axis=1, count=chunks, bitorder="little").view(bool)
 
 

@@ -30,7 +30,8 @@ def scripted(*helpers: Callable[..., Any]) -> Callable[[Function], Function]:
 
     def decorate(function: Function) -> Function:
         try:
-            sources = [inspect.getsource(each).partition("def ")[2] for each in [*helpers, function]]
+            texts = [*map(inspect.getsource, helpers), inspect.getsource(function)]
+            sources = [text.partition("def ")[2] for text in texts]
             unit = torch.jit.CompilationUnit("".join(f"def {source}" for source in sources))
             return cast(Function, unoptimized(getattr(unit, function.__name__)))
         except UNAVAILABLE:

@@ -75,12 +75,12 @@ class Influence:
             slopes[places[: len(live)]] = live_slopes
             outs, models, fills = places[len(live) :].reshape(-1, 3).T
             arrived = np.unpackbits(packed, axis=1, count=sample)
-            sources = (fills[:, None] + arrived * (models - fills)[:, None]) * sample + np.arange(sample)
+            gaps, chunk = (models - fills) * sample, np.arange(sample)
             with np.errstate(all="ignore"):
                 for level in map(slice, bounds, bounds[1:]):
-                    np.add.at(
-                        slopes.ravel(), sources[level].ravel(), (slopes[outs[level]] * weights[level]).ravel()
-                    )
+                    sources = arrived[level] * gaps[level, None] + fills[level, None] * sample + chunk
+                    passed = slopes.take(outs[level], 0) * weights[level]
+                    np.add.at(slopes.ravel(), sources.ravel(), passed.ravel())
                 updates = (slopes[np.searchsorted(versions, trainings[:, 0])] * self._chunk_shares).sum(1)
                 totals += np.bincount(trainings[:, 1], updates, self._nodes)
             earlier = np.searchsorted(versions, first_id)

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import compress
 
 import numpy as np
 import torch
@@ -79,18 +80,16 @@ class Traffic:
         self._hashes[1].update(table.T.tobytes())
         self._hashes[2].update(b"".join([b"%x," % mask for mask in masks]))
         links, (sent, times) = table[0], table[1:] / SECOND
-        kinds: dict[Framing | None, list[int]] = {}
-        for position, payload in enumerate(payloads):
-            kinds.setdefault(payload.framing if payload.auxiliary else None, []).append(position)
-        for auxiliary, rows in kinds.items():
-            framing = auxiliary or self._framing
-            arrived = unpack([masks[row] for row in rows], framing.chunks)
+        kinds = [payload.framing if payload.auxiliary else None for payload in payloads]
+        for auxiliary in dict.fromkeys(kinds):
+            framing, chosen = auxiliary or self._framing, [kind is auxiliary for kind in kinds]
+            rows, arrived = np.flatnonzero(chosen), unpack(list(compress(masks, chosen)), framing.chunks)
             np.add.at(self.chunks, links[rows], framing.chunks)
             np.add.at(self.chunks_delivered, links[rows], np.count_nonzero(arrived, 1))
             np.add.at(self.bytes_delivered, links[rows], np.einsum("mc,c->m", arrived, framing.sizes))
             if auxiliary is None:
                 heard = arrived.any(1)
-                fresh = np.array(rows)[heard]
+                fresh = rows[heard]
                 self._age(links[fresh], sent[fresh], times[fresh], arrived[heard])
                 if framing.sparse and self._program is not None:
                     self._age_coordinates(self._program, [log.transfers[row] for row in fresh])

@@ -73,7 +73,10 @@ def _escaped(cells: pd.Series) -> pd.Series:
 def write_table(path: Path, frame: pd.DataFrame) -> None:
     frame = frame.assign(**{str(name): _escaped(cells) for name, cells in frame.items()})
     header = _escaped(pd.Series(frame.columns, dtype=object)).tolist()
-    write_atomically(path, frame.to_csv(index=False, header=header, lineterminator="\n").encode())
+    # Python prints floats three times faster than NumPy.
+    write_atomically(
+        path, frame.astype(object).to_csv(index=False, header=header, lineterminator="\n").encode()
+    )
 
 
 def read_table(path: Path, text_columns: Collection[str] = ()) -> pd.DataFrame:
