@@ -14,6 +14,8 @@ LAYERS = [
         "errors",
         "streams",
         "garbage",
+        "devices",
+        "scripting",
         "fingerprints",
         "plugins",
         "components",

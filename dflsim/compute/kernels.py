@@ -95,6 +95,13 @@ class Kernels:
                 self._own_modules[node] if self.has_hidden_state else self.flat, purpose, *tensors
             )
 
+    def evaluate(self, purpose: Purpose, node: int, views: list[Tensor], *batch: Tensor) -> Tensor:
+        """One node's result in evaluation mode, with the same noise at every call if it has any."""
+        kernel = self.get(purpose, len(batch[0]))
+        if kernel.one is None:
+            return self.eager(purpose, node, 0, *views, *batch)[0]
+        return kernel.one(*views, *batch, *self._noise(kernel))[0]
+
     def _run(self, flat: FlatModule, purpose: Purpose, *tensors: Tensor) -> tuple[Tensor]:
         own, (inputs, *loss_arguments) = (
             flat.unflattened(tensors[: flat.view_count]),

@@ -3,7 +3,7 @@
 import hashlib
 import warnings
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 import torch
@@ -141,15 +141,23 @@ class Learner:
         """Means over those of the nodes that have a residual so far."""
         holders = [node for node in nodes if RESIDUAL in self.store.states.get(node, ())]
 
+        @lru_cache(maxsize=1)
+        def gradient_of(version: Version, node: int) -> Tensor:
+            return gradient_at(node, self.store.vector(version).clone())
+
+        def gradient_at(node: int, model: Tensor) -> Tensor:
+            return (self.validation or self.test).gradient(node, model, self._trainer.counters([node]))
+
         def figures(node: int) -> list[float]:
             residual = self.store.states[node][RESIDUAL]
             if not self._scenario.eval.mismatch:
                 return [float(residual.norm())]
-            model, counters = self.store.vector(models[node]), self._trainer.counters([node])
-            return [
-                float(residual.norm()),
-                (self.validation or self.test).mismatch(node, model, residual, counters),
-            ]
+            shifted = self.store.vector(models[node]).clone()
+            shifted[: len(residual)] -= residual
+            # With a server, all clients share the model and so its gradient.
+            scorer = 0 if self._scenario.server else node
+            mismatch = gradient_at(scorer, shifted) - gradient_of(models[node], scorer)
+            return [float(residual.norm()), float(mismatch.double().square().sum())]
 
         means = np.mean(self._workers.map(figures, holders, self.threads), 0) if holders else ()
         return dict(zip(("residual_norm", "gradient_mismatch"), map(float, means), strict=False))

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dflsim.compute.kernels import Kernels, row_losses
-from dflsim.compute.recording import example_noise
 from dflsim.compute.store import Store
 from dflsim.learning.data import as_inputs
 from dflsim.operations import Version
@@ -76,29 +75,13 @@ class HeldOut:
                     for row, node in enumerate(nodes)
                 ]
             )
-        if kernel.one is None:
-            return self._kernels.eager("outputs", nodes[0], 0, *tensors, inputs)[0][None]
-        noise = [example_noise(law, site, inputs.device) for site, law in enumerate(kernel.noise)]
-        return kernel.one(*tensors, inputs, *noise)[0][None]
+        return self._kernels.evaluate("outputs", nodes[0], tensors, inputs)[None]
 
-    def mismatch(self, node: int, model: Tensor, residual: Tensor, counters: Tensor) -> float:
-        """|grad(w) - grad(w - e)|^2 on the first rows, in evaluation mode."""
+    def gradient(self, node: int, model: Tensor, counters: Tensor) -> Tensor:
+        """On the first rows, in evaluation mode. `model` may be overwritten."""
         inputs, targets = self._first_rows
-        weights, shifted = model.new_full((len(inputs),), 1 / len(inputs)), model.clone()
-        shifted[: len(residual)] -= residual
-        first, second = (
-            self._kernels.eager(
-                "gradient",
-                node,
-                0,
-                *self._kernels.flat.views(vector, counters),
-                inputs.clone(),
-                targets,
-                weights,
-            )[0]
-            for vector in (model.clone(), shifted)
-        )
-        return float((first - second).double().square().sum())
+        batch = inputs.clone(), targets, model.new_full((len(inputs),), 1 / len(inputs))
+        return self._kernels.evaluate("gradient", node, self._kernels.flat.views(model, counters), *batch)
 
 
 def consensus_distance(store: Store, models: Sequence[Version]) -> float:
