@@ -18,8 +18,8 @@ HEADLINE = [
     "val_accuracy",
     "loss",
     "consensus_distance",
-    "mean_aoi",
     "chunk_aoi",
+    "mean_aoi",
     "bias",
     "bytes_sent",
     "bytes_delivered",
@@ -88,7 +88,7 @@ def _show_means(result: SweepResult) -> None:
     """Each cell's mean over the seeds that completed, where that fits a screen."""
     runs, axes = result.runs[result.runs["selected"]], list(result.axes)
     complete = runs["status"] == "complete"
-    figures = runs.filter(["accuracy", "mean_aoi", "bias"]).dropna(axis=1, how="all").where(complete, axis=0)
+    figures = runs.filter(["accuracy", "chunk_aoi", "bias"]).dropna(axis=1, how="all").where(complete, axis=0)
     if axes:
         cells = pd.concat([runs[axes], figures], axis=1).assign(complete=complete)
         means = cells.groupby(axes, dropna=False, sort=False).agg(
