@@ -11,6 +11,7 @@ from pydantic import Field
 from torch import Tensor
 
 from dflsim.components import Component
+from dflsim.devices import on_device
 from dflsim.errors import InputError, suggestion
 from dflsim.node import Node
 from dflsim.operations import Tensors, Version
@@ -88,8 +89,8 @@ class Gaussian(Attack, kind="gaussian"):
     """The noise's deviation, per parameter."""
 
     def corrupt(self, model: Tensor, honest: list[Tensor], rng: np.random.Generator) -> Tensor:
-        noise = torch.from_numpy(rng.standard_normal(len(model), np.float32))
-        return model.add(noise.to(model.device), alpha=self.sigma)
+        noise = on_device(rng.standard_normal(len(model), np.float32), model.device)
+        return model.add(noise, alpha=self.sigma)
 
 
 class LabelFlip(Attack, kind="label_flip"):

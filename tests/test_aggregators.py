@@ -58,6 +58,30 @@ def test_reuse_makes_up_for_lost_messages_of_one_chunk():
     assert weights == pytest.approx([0.25] * 3, abs=0.004)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_balanced_halves_the_bias_under_unequal_speeds_and_links(seed):
+    unequal = {"topology.nodes": 12, "channel.loss": {"uniform": [0.05, 0.8]}, "channel.chunk_bytes": 200}
+    unequal |= {"nodes.period": {"choice": [0.25, 1, 4]}, "duration": 100, "seed": seed}
+    plain, balanced = (
+        dflsim.run({"aggregator": kind}, overrides=unequal, train=False).summary["bias"]
+        for kind in ("dflaa", "balanced")
+    )
+    assert balanced < plain / 2
+
+
+def test_without_fill_a_node_of_no_weight_keeps_the_chunks_that_nobody_supplied():
+    class Deferent(dflsim.WeightingRule):
+        def weigh(self, inbox, node):
+            return [1.0] * len(inbox)
+
+        def own_weight(self, weights):
+            return 0.0
+
+    first, *_, last = run(CONSENSUS, {"aggregator": Deferent(fill="none"), "channel.loss": 0.8}).history
+    assert (last >= first.min(0).values - 1e-5).all()
+    assert (last <= first.max(0).values + 1e-5).all()
+
+
 def test_tau_has_no_effect_at_in_degree_one():
     ring = {"topology": {"kind": "ring", "nodes": 4}}
     short, long = (run(GOSSIP, ring | method("dflaa", tau=tau)).models for tau in (0.01, 100))
@@ -191,6 +215,7 @@ def test_choco_drifts_under_loss():
         (method("push_sum") | compressed("topk"), "must add up whole"),
         (method("robust_push_sum") | compressed("randk"), "must add up whole"),
         (method("swift") | compressed("topk"), "caches of whole models"),
+        (method("balanced") | compressed("topk"), "whole models"),
         (method("dflaa") | compressed("sign"), "choco"),
         (method("median") | compressed("qsgd"), "choco"),
         (method("fedavg") | compressed("sign"), "choco"),

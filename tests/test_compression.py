@@ -13,6 +13,7 @@ from scipy import optimize
 import dflsim
 from dflsim.compression.feedback import RESIDUAL
 from dflsim.compression.packets import add_entries
+from dflsim.compression.sparsifiers import SAMPLE_STRIDE
 from dflsim.framing import Layout
 from dflsim.scenario.loading import load_scenario
 
@@ -52,6 +53,18 @@ def test_topk_is_exact_and_contracts(vector, ratio):
     assert len(set(indices.tolist())) == len(indices) == count
     assert torch.equal(values.abs().sort(descending=True).values, vector.abs().topk(count).values)
     assert error_share(topk, vector)[0] <= 1 - count / len(vector) + 1e-6
+
+
+@pytest.mark.parametrize("ratio", [0.001, 0.1, 0.95])
+@pytest.mark.parametrize("shape", ["smooth", "ties", "zeros", "misleading sample"])
+def test_topk_of_a_long_vector_is_exact_and_breaks_ties_by_index(shape, ratio):
+    values = np.random.default_rng(0).standard_normal(20_000, np.float32)
+    values = {"ties": values.round(), "zeros": values * 0}.get(shape, values)
+    if shape == "misleading sample":
+        values[::SAMPLE_STRIDE] *= 100
+    count = round(ratio * len(values))
+    indices, _ = compressor("topk", ratio=ratio).compress(torch.from_numpy(values), None, True)
+    assert indices.tolist() == sorted(np.argsort(-abs(values), kind="stable")[:count])
 
 
 @quickly

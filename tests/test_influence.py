@@ -43,10 +43,10 @@ SERVER = {"server": {"clients": NODES, "participation": 0.7, "rounds": 12, "lr":
 @pytest.mark.parametrize(
     "method",
     [
-        *(GOSSIP | {"aggregator": {"fill": fill}} for fill in ("arrival", "current", "zero")),
+        *(GOSSIP | {"aggregator": {"fill": fill}} for fill in ("arrival", "current", "zero", "none")),
         *(
             GOSSIP | {"aggregator": kind}
-            for kind in ("swift", "push_sum", "push_sum_scaled", "robust_push_sum")
+            for kind in ("balanced", "swift", "push_sum", "push_sum_scaled", "robust_push_sum")
         ),
         GOSSIP | {"aggregator": {"kind": "swift", "skip": 2}},
         GOSSIP | {"aggregator": PerChunk},

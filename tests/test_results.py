@@ -2,9 +2,11 @@
 
 import csv
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import safetensors.torch
 import torch
@@ -193,3 +195,12 @@ def test_a_stored_checkpoint_of_format_1_opens():
     model = torch.cat([saved["007/1.weight"].ravel(), saved["007/1.bias"]])
     assert any(torch.equal(store.matrix[row, :50], model) for row in store.rows.values())
     assert store.states[0]["sent"].shape == (50,)
+
+
+def test_a_stored_checkpoint_of_format_1_resumes_to_the_whole_result(tmp_path):
+    folder = shutil.copytree(STORED / "format_1", tmp_path / "resumed")
+    resumed, fresh = (run(folder / "scenario.yaml", out) for out in (folder, tmp_path / "fresh"))
+    assert resumed.summary["events_hash"] == fresh.summary["events_hash"]
+    # Another machine wrote the first half, so it may differ by rounding.
+    for name in ("metrics", "links"):
+        pd.testing.assert_frame_equal(getattr(resumed, name), getattr(fresh, name), rtol=1e-4)

@@ -1,6 +1,7 @@
 """Aggregation methods, one to a file."""
 
 from dflsim.aggregators import (
+    balanced,
     choco,
     cser,
     dflaa,
@@ -20,6 +21,7 @@ __all__ = [
     "Aggregator",
     "ValueRule",
     "WeightingRule",
+    "balanced",
     "choco",
     "cser",
     "dflaa",

@@ -24,9 +24,9 @@ from dflsim.scripting import scripted
 class WeightingRule(InboxRule):
     """w <- (w + sum_j a_j filled_j) / (1 + sum_j a_j), over the messages in the inbox."""
 
-    fill: Literal["arrival", "current", "zero"] = "arrival"
+    fill: Literal["arrival", "current", "zero", "none"] = "arrival"
     """What stands in for a dense message's lost chunks: the receiver's model when the message arrived,
-    its freshly trained model, or zeros."""
+    its freshly trained model, zeros, or nothing, so that a chunk is averaged over those who supplied it."""
 
     def weigh(self, inbox: Sequence[Message], node: Node) -> Any:
         """a_j: a number for each message, or an array of messages by chunks. The inbox is never empty."""
@@ -78,7 +78,7 @@ class DenseAgent(Agent):
         self.model, rule = self._trained, self._rule
         if not (messages := self.inbox.read(self.node.clock)):
             return
-        weights = rule.checked_weights(messages, self.node)
+        weights = self.weights(messages)
         own, parts = rule.own_weight(weights), list[Part](messages)
         if type(weights) is list:
             total = own + sum(weights)
@@ -90,7 +90,11 @@ class DenseAgent(Agent):
         if rule.fill == "zero":
             zeros = self.program.mix([self.program.whole(self.model)], [0.0], statistics=self.model)
             parts = [Part(message.model, message.bits, zeros, message.link) for message in messages]
-        self.model = self.program.mix([self.program.whole(self.model), *parts], shares)
+        own_part = self.program.whole(self.model)
+        self.model = self.program.mix([own_part, *parts], shares, renormalize=rule.fill == "none")
+
+    def weights(self, messages: list[Message]) -> Any:
+        return self._rule.checked_weights(messages, self.node)
 
 
 class SparseWeightingAgent(SparseAgent):

@@ -75,7 +75,7 @@ class Sparsifier(Compressor):
     def choose(self, vector: Tensor, rng: np.random.Generator) -> Tensor:
         count = self.entries(len(vector))
         if plugin_of(self) is None:
-            return self.select(vector, count, rng).to(vector.device)
+            return self.select(vector, count, rng)
         # A user's code gets a copy that it may overwrite, and is checked: a repeat would be added twice.
         indices = torch.as_tensor(self.select(vector.clone(), count, rng), device=vector.device).long()
         valid = indices[(indices >= 0) & (indices < len(vector))]

@@ -8,6 +8,7 @@ from pydantic import Field
 from torch import Tensor
 
 from dflsim.compression.compressor import Quantizer
+from dflsim.devices import on_device
 
 
 class Sign(Quantizer, kind="sign"):
@@ -34,5 +35,5 @@ class Qsgd(Quantizer, kind="qsgd"):
 
     def quantize(self, vector: Tensor, rng: np.random.Generator) -> Tensor:
         unit = (vector.norm() / self.levels).clamp(min=torch.finfo(vector.dtype).tiny)
-        dither = torch.from_numpy(rng.random(len(vector), np.float32)).to(vector.device)
+        dither = on_device(rng.random(len(vector), np.float32), vector.device)
         return dither.addcdiv_(vector, unit).floor_().clamp_(-self.levels, self.levels).mul_(unit)

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dflsim.compression.compressor import Sparsifier
+from dflsim.devices import on_device
 
 SAMPLE_STRIDE = 61
 """A prime, so that a sample does not follow the columns of a layer."""
@@ -49,4 +50,4 @@ class RandomK(Sparsifier, kind="randk"):
         return 32
 
     def select(self, vector: Tensor, count: int, rng: np.random.Generator) -> Tensor:
-        return torch.from_numpy(np.sort(rng.choice(len(vector), count, replace=False, shuffle=False)))
+        return on_device(np.sort(rng.choice(len(vector), count, replace=False, shuffle=False)), vector.device)

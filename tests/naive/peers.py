@@ -66,7 +66,7 @@ class Peer:
         rule, inbox = self.rule, self.inbox
         if not inbox:
             return 1, []
-        if rule.kind == "dflaa":
+        if rule.kind in ("dflaa", "balanced"):
             youngest = min(map(self.age, inbox)) if rule.relative else 0
             return 1, [
                 (math.exp(-max(0, self.age(letter) - youngest) / rule.tau) if rule.aoi else 1)
@@ -132,9 +132,39 @@ class Dense(Peer):
         if self.rule.kind in ROBUST:
             self.model = self.robustly(self.trained, [(each.content, each.mask) for each in self.inbox])
             return
-        own, weights = self.weights()
+        self.mix(*self.weights())
+
+    def mix(self, own, weights):
+        if self.rule.fill == "none":
+            weights = [a * letter.mask for a, letter in zip(weights, self.inbox, strict=True)]
         others = sum(a * self.filled(letter) for a, letter in zip(weights, self.inbox, strict=True))
         self.model = (own * self.trained + others) / (own + sum(weights))
+
+
+class Balanced(Dense):
+    def __init__(self, world, index):
+        super().__init__(world, index)
+        self.counts, self.headers = torch.zeros(world.nodes, dtype=torch.float64), {}
+
+    def send(self):
+        self.counts = self.counts.clone()
+        self.counts[self.index] += len(self.world.shards[self.index]) > 0
+        self.headers[self.step] = self.counts
+        return super().send()
+
+    def mix(self, own, weights):
+        counts = [self.counts, *[self.world.peers[each.sender].headers[each.number] for each in self.inbox]]
+        p = [each / (each.sum() or 1) for each in counts]
+        supplied = [own, *[a * letter.completeness for a, letter in zip(weights, self.inbox, strict=True)]]
+        m = sum(share * each for share, each in zip(supplied, p, strict=True)) / sum(supplied)
+        tilts = [-self.rule.kappa * float((each - p[0]) @ m / (m @ m or 1)) for each in p[1:]]
+        weights = [a * math.exp(min(3, max(-3, tilt))) for a, tilt in zip(weights, tilts, strict=True)]
+        super().mix(own, weights)
+        firsts, self.counts = range(0, len(self.model), self.world.scenario.channel.chunk_bytes // 4), 0
+        for c in firsts:
+            supplied = [own, *[a * bool(each.mask[c]) for a, each in zip(weights, self.inbox, strict=True)]]
+            mixed = sum(share * each for share, each in zip(supplied, counts, strict=True)) / sum(supplied)
+            self.counts = self.counts + mixed / len(firsts)
 
 
 class Sparse(Peer):
@@ -281,6 +311,7 @@ class Choco(Peer):
 
 def peer_class(world):
     own_class = {
+        "balanced": Balanced,
         "swift": Swift,
         "push_sum": PushSum,
         "push_sum_scaled": PushSum,
