@@ -217,6 +217,13 @@ def test_a_csv_trace_is_sorted_and_starts_at_zero(saved):
         read_delivery_trace(saved("time,source,target,weight\n0,a,b,0.5\n"))
 
 
+def test_times_that_could_be_a_spreadsheets_dates_need_a_unit(saved):
+    rows = ",source,target,loss\n43131.5,a,b,0.25\n43131.75,a,b,1\n"
+    with pytest.raises(InputError, match="seconds or a spreadsheet's day number"):
+        read_delivery_trace(saved("time" + rows))
+    assert read_delivery_trace(saved("time (s)" + rows))["a", "b"][0].tolist() == [0, 0.25]
+
+
 def test_churn_traces(saved):
     path = saved("Node;Down;Up\n007;30;\n007;1,5;4\n007;4;6\nNA;0;2\n")
     assert read_churn_trace(path) == {"007": [(1.5, 6), (30, math.inf)], "NA": [(0, 2)]}

@@ -25,6 +25,9 @@ _CHURN_COLUMNS = {
 _NOTHING = ["", "None", "nan", "NaN"]
 """How K7 files leave out a channel or a node."""
 
+SPREADSHEET_DAYS = 36_526, 55_153
+"""The years 2000 to 2050, as a spreadsheet saves dates that have lost their format."""
+
 DeliveryTrace = dict[tuple[str, str], tuple[NDArray[np.float64], NDArray[np.float64]]]
 
 
@@ -90,6 +93,13 @@ def _seconds(table: Table) -> NDArray[np.float64]:
     cells = table.text("time")
     if not re.search(r"\d[-:/]\d", cells[0]):
         seconds = table.numbers("time", units=SECONDS)
+        first, last = SPREADSHEET_DAYS
+        if not table.units["time"] and first <= seconds.min() < seconds.max() <= last:
+            raise table.error(
+                0,
+                f"time '{cells[0]}' could be seconds or a spreadsheet's day number; "
+                "head the column 'time (s)', or format it like 2018-01-31 16:30:00",
+            )
         return seconds - seconds.min()
     # Older K7 files put an underscore between the date and the time.
     dates = pd.to_datetime(
