@@ -1,8 +1,10 @@
 """The commands, as a user sees them."""
 
 import json
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import jsonschema
@@ -153,3 +155,27 @@ def test_the_reference_page_is_current():
     assert page.read_text(encoding="utf-8") == reference_page(), (
         "dflsim schema --markdown > docs/reference.md"
     )
+
+
+def test_sigterm_leaves_a_checkpoint_even_in_a_scripts_background_job(tmp_path):
+    command = [
+        sys.executable,
+        "-m",
+        "dflsim",
+        "run",
+        "quickstart",
+        "--set",
+        "duration=1e5",
+        "--out",
+        tmp_path,
+    ]
+    process = subprocess.Popen(command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_IGN))
+    try:
+        while process.poll() is None and not (tmp_path / "scenario.yaml").exists():
+            time.sleep(0.05)
+        time.sleep(0.5)
+        process.terminate()
+        assert process.wait(30) == 130
+    finally:
+        process.kill()
+    assert (tmp_path / "checkpoint.safetensors").exists()

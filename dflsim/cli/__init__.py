@@ -189,5 +189,7 @@ def schema(
 
 def main() -> None:
     # A batch system ends a job with SIGTERM, which should leave a checkpoint just as Ctrl-C does.
+    # A script's background job starts with SIGINT ignored, and would then ignore both.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     app(prog_name="dflsim")
