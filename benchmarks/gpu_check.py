@@ -11,7 +11,7 @@ from benchmarks.measuring import WORKLOADS, baseline, print_table, simulate, wor
 from dflsim.scenario.loading import load_scenario
 
 TOLERANCE = 0.02
-"""Of the distance that training moved the models. Rounding flips a few ReLUs and top-k choices."""
+"""Of the distance that training moved the models. Rounding flips a few ReLUs."""
 
 SHORT = {"topology.nodes": 6, "duration": 3, "eval.samples": 100, "train.optimizer": "sgd", "train.lr": 0.01}
 ROUNDS = {
@@ -21,7 +21,12 @@ ROUNDS = {
     "eval.every": 3,
 }
 AGREEMENTS: dict[str, tuple[str, dict[str, Any]]] = {
-    **{name: (name, SHORT) for name in WORKLOADS},
+    **{name: (name, SHORT) for name in ("mlp", "cnn", "swarm")},
+    # One choice that rounding decides leads to many others, so the model is tiny and no pixels are alike.
+    "topk": (
+        "topk",
+        SHORT | {"data.dataset": {"kind": "synthetic", "image": [1, 8, 8]}, "model.hidden": [8]},
+    ),
     "resnet9": (
         "resnet9",
         SHORT | {"train.batch_size": 8, "train.lr": 0.001, "data.augment": ["crop", "flip"]},

@@ -110,3 +110,16 @@ def test_full_waves_agree_with_the_naive_simulator(monkeypatch, model):
     monkeypatch.setattr(Kernels, "prepare_for", counting)
     compare(GOSSIP, {"nodes.period": 1, "ties": "together", "data.dataset.train_rows": 80} | model)
     assert calls
+
+
+@pytest.mark.parametrize("batched", [False, True])
+def test_deep_networks_take_the_fast_path_although_rounding_flips_their_relus(monkeypatch, batched):
+    trace, kernels = Kernels._trace, []
+    monkeypatch.setattr(
+        Kernels, "_trace", lambda *arguments: kernels.append(trace(*arguments)) or kernels[-1]
+    )
+    data = {"kind": "synthetic", "image": [3, 32, 32], "train_rows": 16, "test_rows": 2}
+    scenario = {"server": {"clients": 1, "rounds": 1}, "data": {"dataset": data}, "model": "dflaa_cnn"}
+    run(scenario, {"train": {"batch_size": 8, "steps": 1}, "compute.batched": batched})
+    assert kernels
+    assert all(kernel.one and (kernel.many or not batched) for kernel in kernels)

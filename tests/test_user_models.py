@@ -1,5 +1,6 @@
 """Models as people write them, against plain PyTorch with a module for each node."""
 
+import ctypes
 import random
 
 import numpy as np
@@ -197,6 +198,11 @@ class UsesNumpy(Net):
         return hidden + torch.from_numpy(np.sin(hidden.detach().numpy()))
 
 
+class BakesInASmallValue(Net):
+    def middle(self, hidden):
+        return hidden * (1 + 0.05 * ctypes.c_float.from_address(hidden.data_ptr()).value)
+
+
 class UsesPythonsRandom(Net):
     def middle(self, hidden):
         return hidden * 2 if self.training and random.random() < 0.2 else hidden
@@ -298,7 +304,10 @@ def test_takes_the_fast_path(model):
     assert compare(BASE, {"model": model}).traced
 
 
-@models(ReadsAnItem, Branches, UsesNumpy, UsesPythonsRandom, PermutesAtRandom, SometimesSkipsALayer)
+@models(
+    *(ReadsAnItem, Branches, UsesNumpy, BakesInASmallValue),
+    *(UsesPythonsRandom, PermutesAtRandom, SometimesSkipsALayer),
+)
 def test_cannot_be_traced_and_says_so(model):
     assert not compare(BASE, {"model": model}).traced
 

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from dflsim.compute import rewrites
-from dflsim.compute.recording import Noise, UntraceableError, aten, example_noise, record
+from dflsim.compute.recording import Noise, Recording, UntraceableError, aten, example_noise, record
 from dflsim.errors import InputError
 from dflsim.learning.data import DataShape
 from dflsim.learning.flat import FlatModule, seeded
@@ -40,6 +40,13 @@ def agree(first: Sequence[Tensor], second: Sequence[Tensor], tolerance: float = 
     return all(bool((one - other).norm() <= tolerance * other.norm() + 1e-12) for one, other in pairs)
 
 
+def _agree_but_for_kinks(purpose: Purpose, first: Sequence[Tensor], second: Sequence[Tensor]) -> bool:
+    """Rounding flips a few of a deep network's ReLUs and maxima, which moves its gradient by up to 2%."""
+    return agree(first[1:], second[1:]) and agree(
+        first[:1], second[:1], 1e-3 if purpose == "outputs" else 0.1
+    )
+
+
 @dataclass
 class Kernel:
     """For one purpose and batch size. It takes the model's views, the batch, then a draw of each noise."""
@@ -61,11 +68,16 @@ class Kernels:
     """Traces the model once for each purpose and batch size, and checks each trace against the model."""
 
     def __init__(
-        self, build: Callable[[], FlatModule], shape: DataShape, examples: Callable[[int, int], list[Tensor]]
+        self,
+        build: Callable[[], FlatModule],
+        shape: DataShape,
+        examples: Callable[[int, int], list[Tensor]],
+        channels_last: bool,
     ) -> None:
         """`examples(size, variant)` is some batch: inputs, targets and the weight of each row's loss."""
         self.flat = flat = build()
         self._shape, self._examples = shape, examples
+        self._layout = rewrites.ChannelsLast if channels_last else nullcontext
         for name, buffer in flat.statistics.items():
             if not buffer.isfinite().all():
                 raise InputError(
@@ -154,7 +166,7 @@ class Kernels:
         function, hidden = partial(self._run, self.flat, purpose), self.flat.hidden_state()
         try:
             checked = self.example(purpose, size, 1)
-            with rewrites.ChannelsLast() if self._device.type == "cpu" else nullcontext():
+            with self._layout():
                 recording = record(function, self.example(purpose, size, 0))
             expected = [*record(function, checked).outputs, *checked]
             if self.has_hidden_state or self.flat.hidden_state() != hidden:
@@ -162,7 +174,10 @@ class Kernels:
             kernel = Kernel(
                 rewrites.for_one_node(recording, self._device), None, recording.noise, recording.bytes
             )
-            if not agree(self.try_out(kernel, self.example(purpose, size, 1)), expected):
+            found = self.try_out(kernel, self.example(purpose, size, 1))
+            if not agree(found, expected) and not (
+                _agree_but_for_kinks(purpose, found, expected) and self._is_faithful(recording, purpose, size)
+            ):
                 raise UntraceableError("a trace of it gives other results than it does")
         except (UntraceableError, RuntimeError) as obstacle:
             try:
@@ -184,6 +199,14 @@ class Kernels:
                 kernel.many = None
         return kernel
 
+    def _is_faithful(self, recording: Recording, purpose: Purpose, size: int) -> bool:
+        """Whether the trace, with no rewrite to change its rounding, gives what the model gives."""
+        arguments = self.example(purpose, size, 1)
+        with self._layout():
+            outputs = record(partial(self._run, self.flat, purpose), arguments).outputs
+        plain = Kernel(rewrites.as_recorded(recording), None, recording.noise)
+        return agree(self.try_out(plain, self.example(purpose, size, 1)), [*outputs, *arguments])
+
     def _noise(self, kernel: Kernel) -> list[Tensor]:
         return [example_noise(noise, site, self._device) for site, noise in enumerate(kernel.noise)]
 
@@ -200,7 +223,7 @@ class Kernels:
             (result,) = kernel.many(*tensors, *([batch[0][1]] if purpose == "outputs" else batch), *noise)
         except RuntimeError:
             return False
-        return agree([each[1] for each in (result, *tensors)], expected)
+        return _agree_but_for_kinks(purpose, [each[1] for each in (result, *tensors)], expected)
 
     def _wave_example(self, kernel: Kernel, size: int, variants: list[int]) -> list[list[Tensor]]:
         """The tensors, the batch and the noise of a node for each variant, laid out as in a run."""

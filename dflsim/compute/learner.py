@@ -57,7 +57,10 @@ class Learner:
         training = TrainingData(
             inputs.to(store.device), targets.to(store.device), classes, scenario.data.augment
         )
-        self._kernels = kernels = Kernels(self._build, data.shape, partial(_example_batch, training))
+        # vmap cannot batch convolutions whose channels are last.
+        channels_last = not self._cuda and not scenario.compute.batched
+        examples = partial(_example_batch, training)
+        self._kernels = kernels = Kernels(self._build, data.shape, examples, channels_last)
         kernels.batches = self._batches
         minibatches = Minibatches(
             split.shards, scenario.train.batch_size, scenario.train.steps, scenario.seed
