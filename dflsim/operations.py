@@ -78,8 +78,6 @@ class Mix:
     """One per part, or an array of parts by chunks."""
     statistics: Version | None
     """Where to copy the statistics from, in a mix that is not convex."""
-    renormalize: bool
-    """Whether each chunk's weights are scaled to add up to 1 over the parts that have it, with no fill."""
     number: int
     """Its place among the window's mixes."""
 
@@ -154,7 +152,6 @@ class Program:
         parts: Sequence[Part],
         weights: list[float] | NDArray[np.float64],
         statistics: Version | None = None,
-        renormalize: bool = False,
     ) -> Version:
         """The weighted sum of the parts."""
         level = self._floor if statistics is None else max(self._floor, statistics.level)
@@ -164,7 +161,7 @@ class Program:
             if part.fill is not None and part.fill.level > level:
                 level = part.fill.level
         out = self._version(level + 1)
-        self._window.mixes.append(Mix(out, parts, weights, statistics, renormalize, len(self._window.mixes)))
+        self._window.mixes.append(Mix(out, parts, weights, statistics, len(self._window.mixes)))
         return out
 
     def whole(self, model: Version) -> Part:
@@ -200,18 +197,6 @@ class Terms:
         self.arrived = unpack([part.bits for part in parts], chunks)
         self.weights = _weights([mix.weights for mix in mixes], self.arrived.shape)
         """One column, or one per chunk."""
-        if any(chosen := [mix.renormalize for mix in mixes]):
-            renormalized = self._renormalized()
-            if not all(chosen):
-                renormalized = np.where(np.repeat(chosen, self.counts)[:, None], renormalized, self.weights)
-            self.weights = renormalized
-
-    def _renormalized(self) -> NDArray[np.float64]:
-        weights = self.weights * self.arrived
-        # A chunk that no part with any weight has stays that of the first.
-        weights[self.firsts] += np.finfo(float).tiny
-        weights /= np.add.reduceat(weights, self.firsts).repeat(self.counts, 0)
-        return weights
 
 
 def _weights(given: list[Any], shape: tuple[int, ...]) -> NDArray[np.float64]:

@@ -52,7 +52,6 @@ def test_local_training(overrides):
     dflaa_no_aoi=method("dflaa", aoi=False, fill="zero") | BATCH_NORM,
     dflaa_together=TOGETHER | FEW_CHUNKS,
     dflaa_latency_of_a_period=TIED | {"link.latency": 1},
-    dflaa_no_fill=method("dflaa", fill="none") | BATCH_NORM | LATENCY,
     balanced=method("balanced", kappa=5) | BATCH_NORM | LATENCY,
     balanced_relays=method("balanced") | EMPTY_SHARDS | TOGETHER,
     soft_dsgd=method("soft_dsgd", fill="current") | TOGETHER,

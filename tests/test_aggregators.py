@@ -69,19 +69,6 @@ def test_balanced_halves_the_bias_under_unequal_speeds_and_links(seed):
     assert balanced < plain / 2
 
 
-def test_without_fill_a_node_of_no_weight_keeps_the_chunks_that_nobody_supplied():
-    class Deferent(dflsim.WeightingRule):
-        def weigh(self, inbox, node):
-            return [1.0] * len(inbox)
-
-        def own_weight(self, weights):
-            return 0.0
-
-    first, *_, last = run(CONSENSUS, {"aggregator": Deferent(fill="none"), "channel.loss": 0.8}).history
-    assert (last >= first.min(0).values - 1e-5).all()
-    assert (last <= first.max(0).values + 1e-5).all()
-
-
 def test_tau_has_no_effect_at_in_degree_one():
     ring = {"topology": {"kind": "ring", "nodes": 4}}
     short, long = (run(GOSSIP, ring | method("dflaa", tau=tau)).models for tau in (0.01, 100))

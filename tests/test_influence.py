@@ -43,7 +43,7 @@ SERVER = {"server": {"clients": NODES, "participation": 0.7, "rounds": 12, "lr":
 @pytest.mark.parametrize(
     "method",
     [
-        *(GOSSIP | {"aggregator": {"fill": fill}} for fill in ("arrival", "current", "zero", "none")),
+        *(GOSSIP | {"aggregator": {"fill": fill}} for fill in ("arrival", "current", "zero")),
         *(
             GOSSIP | {"aggregator": kind}
             for kind in ("balanced", "swift", "push_sum", "push_sum_scaled", "robust_push_sum")

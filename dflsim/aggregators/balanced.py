@@ -6,7 +6,8 @@ mixed along with the model, and travels in the header. No node needs to know the
 
 import math
 from collections.abc import Sequence
-from operator import mul
+from functools import reduce
+from operator import mul, or_, sub
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -37,8 +38,8 @@ class Balanced(DflAa, kind="balanced"):
 
     kappa: float = Field(100.0, ge=0)
     """How strongly to prefer models that even out the provenance."""
-    fill: Literal["none"] = "none"
-    """Each chunk is averaged over those who supplied it."""
+    fill: Literal["arrival"] = "arrival"
+    """It is used only for chunks that no message has. The others are averaged over those that have them."""
 
     def objection(self, compressor: Compressor, with_server: bool) -> str | None:
         return None if compressor.kind == "none" else "provenance follows mixes of whole models"
@@ -51,7 +52,8 @@ class BalancedAgent(DenseAgent):
     def __init__(self, rule: Balanced, node: Node, setup: Setup) -> None:
         super().__init__(rule, node, setup.initial[node.index])
         self._kappa = rule.kappa
-        self._held = Provenance(np.zeros(min(len(setup.nodes), MOST_ORIGINS)), 0.0)
+        self._held = self._of_model = Provenance(np.zeros(min(len(setup.nodes), MOST_ORIGINS)), 0.0)
+        self._of_fills: dict[int, Provenance] = {}
 
     def publish(self) -> Payload:
         if self.node.samples:
@@ -61,27 +63,47 @@ class BalancedAgent(DenseAgent):
         payload.extra = self._held
         return payload
 
-    def weights(self, messages: list[Message]) -> list[float]:
-        base = super().weights(messages)
-        vectors, totals = zip(self._held, *[message.payload.extra for message in messages], strict=True)
-        counts, scales = np.array(vectors), [1 / total if total else 0.0 for total in totals]
-        supplied = [1.0, *map(mul, base, [message.completeness for message in messages])]
-        mixed = np.dot([*map(mul, supplied, scales)], counts)
-        own, *others = map(mul, counts.dot(mixed).tolist(), scales)
-        gain = self._kappa * sum(supplied) / (float(mixed.dot(mixed)) or 1)
-        weights = [
-            weight * math.exp(max(-MOST_TILT, min(gain * (own - overlap), MOST_TILT)))
-            for weight, overlap in zip(base, others, strict=True)
-        ]
-        shares = self._shares(weights, messages)
-        self._held = Provenance(np.dot(shares, counts), sum(map(mul, shares, totals)))
-        return weights
+    def receive(self, message: Message) -> None:
+        super().receive(message)
+        if message.fill is not None:
+            self._of_fills[message.link] = self._of_model
 
-    def _shares(self, weights: list[float], messages: list[Message]) -> list[float]:
-        """Of the node and then of each message in the new model, averaged over chunks."""
-        framing, weights = self.program.layout.dense, [1.0, *weights]
-        masks = [framing.complete, *[message.bits for message in messages]]
-        arrived = unpack(masks, framing.chunks).astype(float)
-        # Not `dot`: on a large model BLAS would use threads, and its sums could depend on their number.
-        sums = np.einsum("mc,c", arrived, 1 / np.einsum("m,mc", weights, arrived)).tolist()
-        return [weight * each / framing.chunks for weight, each in zip(weights, sums, strict=True)]
+    def aggregate(self) -> None:
+        super().aggregate()
+        self._of_model = self._held
+
+    def shares(self, messages: list[Message]) -> NDArray[np.float64]:
+        framing, masks = self.program.layout.dense, [message.bits for message in messages]
+        gaps = framing.complete ^ reduce(or_, masks)
+        sources = [self._held, *[message.payload.extra for message in messages]]
+        # Without fill, a node whose few in-links are poor would keep its own values, and dominate.
+        fills = [self._of_fills[message.link] for message in messages] if gaps else []
+        vectors, totals = zip(*sources, *fills, strict=True)
+        counts = np.array(vectors)
+        weights = self._tilted(messages, counts[: len(sources)], totals[: len(sources)])
+
+        shares = unpack([framing.complete, *[mask | gaps for mask in masks]], framing.chunks).T * weights
+        shares = shares.T / shares.sum(1)
+        supplied = [each / framing.chunks for each in shares.sum(1).tolist()]
+        if gaps:
+            in_gaps = gaps.bit_count() / framing.chunks / sum(weights)
+            filled = [weight * in_gaps for weight in weights[1:]]
+            supplied = [supplied[0], *map(sub, supplied[1:], filled), *filled]
+        self._held = Provenance(np.dot(supplied, counts), sum(map(mul, supplied, totals)))
+        return shares
+
+    def _tilted(
+        self, messages: list[Message], counts: NDArray[np.float64], totals: Sequence[float]
+    ) -> list[float]:
+        """The node's own weight, and then each a_j."""
+        base = self._rule.weigh(messages, self.node)
+        scales = [1 / total if total else 0.0 for total in totals]
+        completeness = [message.completeness for message in messages]
+        expected = [*map(mul, base, completeness)]
+        mixed = np.dot([*map(mul, [1.0, *expected], scales)], counts)
+        own, *others = map(mul, counts.dot(mixed).tolist(), scales)
+        gain = self._kappa * (1 + sum(expected)) / (float(mixed.dot(mixed)) or 1)
+        tilts = [math.exp(max(-MOST_TILT, min(gain * (own - overlap), MOST_TILT))) for overlap in others]
+        # A node that listened less would only raise its own influence.
+        lift = max(1.0, sum(expected) / (sum(map(mul, expected, tilts)) or 1))
+        return [1.0, *[weight * tilt * lift for weight, tilt in zip(base, tilts, strict=True)]]

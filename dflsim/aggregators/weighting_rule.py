@@ -24,9 +24,9 @@ from dflsim.scripting import scripted
 class WeightingRule(InboxRule):
     """w <- (w + sum_j a_j filled_j) / (1 + sum_j a_j), over the messages in the inbox."""
 
-    fill: Literal["arrival", "current", "zero", "none"] = "arrival"
+    fill: Literal["arrival", "current", "zero"] = "arrival"
     """What stands in for a dense message's lost chunks: the receiver's model when the message arrived,
-    its freshly trained model, zeros, or nothing, so that a chunk is averaged over those who supplied it."""
+    its freshly trained model, or zeros."""
 
     def weigh(self, inbox: Sequence[Message], node: Node) -> Any:
         """a_j: a number for each message, or an array of messages by chunks. The inbox is never empty."""
@@ -75,26 +75,25 @@ class DenseAgent(Agent):
             message.fill = self.model
 
     def aggregate(self) -> None:
-        self.model, rule = self._trained, self._rule
+        self.model = self._trained
         if not (messages := self.inbox.read(self.node.clock)):
             return
-        weights = self.weights(messages)
-        own, parts = rule.own_weight(weights), list[Part](messages)
-        if type(weights) is list:
-            total = own + sum(weights)
-            shares: Any = [own / total, *[weight / total for weight in weights]]
-        else:
-            shares = np.vstack([np.full(weights.shape[1], own), weights])
-            shares /= shares.sum(0)
+        shares, parts = self.shares(messages), list[Part](messages)
         self.node.explain(messages, shares[1:])
-        if rule.fill == "zero":
+        if self._rule.fill == "zero":
             zeros = self.program.mix([self.program.whole(self.model)], [0.0], statistics=self.model)
             parts = [Part(message.model, message.bits, zeros, message.link) for message in messages]
-        own_part = self.program.whole(self.model)
-        self.model = self.program.mix([own_part, *parts], shares, renormalize=rule.fill == "none")
+        self.model = self.program.mix([self.program.whole(self.model), *parts], shares)
 
-    def weights(self, messages: list[Message]) -> Any:
-        return self._rule.checked_weights(messages, self.node)
+    def shares(self, messages: list[Message]) -> Any:
+        """The node's own and then each message's, as a list or by chunks. They add up to 1."""
+        weights = self._rule.checked_weights(messages, self.node)
+        own = self._rule.own_weight(weights)
+        if type(weights) is list:
+            total = own + sum(weights)
+            return [own / total, *[weight / total for weight in weights]]
+        shares = np.vstack([np.full(weights.shape[1], own), weights])
+        return shares / shares.sum(0)
 
 
 class SparseWeightingAgent(SparseAgent):

@@ -1,4 +1,4 @@
-# Does `balanced` halve DFL-AA's bias under unequal speeds and links? It was tuned on seeds 100 to 103.
+# Does `balanced` halve DFL-AA's bias under unequal speeds and links? It was tuned on seeds 100 to 107.
 extends: unequal_links.yaml
 nodes:
   period: {choice: [0.25, 1, 4]}
@@ -7,7 +7,7 @@ sweep:
     method:
       dflaa: {aggregator: dflaa}
       balanced: {aggregator: balanced}
-      no fill: {aggregator.fill: none}
+      no tilt: {aggregator: {kind: balanced, kappa: 0}}
       no AoI: {aggregator.aoi: false}
-    train.lr: [0.025, 0.05, 0.1, 0.2, 0.4]
-  seeds: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
+    train.lr: [0.025, 0.05, 0.1, 0.2]
+  seeds: [10, 11, 12, 13, 14, 15, 16, 17, 18, 19]

@@ -4,6 +4,7 @@ import math
 import statistics
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 
 from dflsim.aggregators.mixing_weights import optimal_weights
@@ -135,8 +136,6 @@ class Dense(Peer):
         self.mix(*self.weights())
 
     def mix(self, own, weights):
-        if self.rule.fill == "none":
-            weights = [a * letter.mask for a, letter in zip(weights, self.inbox, strict=True)]
         others = sum(a * self.filled(letter) for a, letter in zip(weights, self.inbox, strict=True))
         self.model = (own * self.trained + others) / (own + sum(weights))
 
@@ -147,24 +146,37 @@ class Balanced(Dense):
         self.counts, self.headers = torch.zeros(world.nodes, dtype=torch.float64), {}
 
     def send(self):
-        self.counts = self.counts.clone()
-        self.counts[self.index] += len(self.world.shards[self.index]) > 0
-        self.headers[self.step] = self.counts
+        self.headers[self.step] = self.counts.clone()
+        self.headers[self.step][self.index] += len(self.world.shards[self.index]) > 0
         return super().send()
 
+    def receive(self, letter):
+        letter.header, letter.counts_of_fill = (
+            self.world.peers[letter.sender].headers[letter.number],
+            self.counts,
+        )
+        super().receive(letter)
+
+    def tilted(self, b):
+        p = [z / (z.sum() or 1) for z in (self.headers[self.step], *[each.header for each in self.inbox])]
+        c = [letter.completeness for letter in self.inbox]
+        m = (p[0] + sum(b[j] * c[j] * p[1 + j] for j in range(len(b)))) / (1 + np.dot(b, c))
+        exponents = [-self.rule.kappa * float((each - p[0]) @ m / (m @ m or 1)) for each in p[1:]]
+        a = b * np.exp(np.clip(exponents, -3, 3))
+        return a * max(1, np.dot(b, c) / np.dot(a, c)) if b else a
+
     def mix(self, own, weights):
-        counts = [self.counts, *[self.world.peers[each.sender].headers[each.number] for each in self.inbox]]
-        p = [each / (each.sum() or 1) for each in counts]
-        supplied = [own, *[a * letter.completeness for a, letter in zip(weights, self.inbox, strict=True)]]
-        m = sum(share * each for share, each in zip(supplied, p, strict=True)) / sum(supplied)
-        tilts = [-self.rule.kappa * float((each - p[0]) @ m / (m @ m or 1)) for each in p[1:]]
-        weights = [a * math.exp(min(3, max(-3, tilt))) for a, tilt in zip(weights, tilts, strict=True)]
+        nobody = sum(letter.mask for letter in self.inbox) == 0
+        weights = [a * (each.mask | nobody) for a, each in zip(self.tilted(weights), self.inbox, strict=True)]
         super().mix(own, weights)
-        firsts, self.counts = range(0, len(self.model), self.world.scenario.channel.chunk_bytes // 4), 0
-        for c in firsts:
-            supplied = [own, *[a * bool(each.mask[c]) for a, each in zip(weights, self.inbox, strict=True)]]
-            mixed = sum(share * each for share, each in zip(supplied, counts, strict=True)) / sum(supplied)
-            self.counts = self.counts + mixed / len(firsts)
+        by_chunk = []
+        for c in range(0, len(self.model), self.world.scenario.channel.chunk_bytes // 4):
+            terms = [(own, self.headers[self.step])] + [
+                (float(a[c]), letter.header if letter.mask[c] else letter.counts_of_fill)
+                for a, letter in zip(weights, self.inbox, strict=True)
+            ]
+            by_chunk.append(sum(a * z for a, z in terms) / sum(a for a, _ in terms))
+        self.counts = sum(by_chunk) / len(by_chunk)
 
 
 class Sparse(Peer):
