@@ -92,9 +92,14 @@ def unequal_links() -> Figure:
 
 
 def push_sum() -> Figure:
-    result = sweep("findings/push_sum")
-    compare(result, "aggregator", ["accuracy"], ["push_sum_log10_weight", "bias"])
-    return plots.curves(result, "push_sum_log10_weight")
+    result, weight = sweep("findings/push_sum"), "push_sum_log10_weight"
+    compare(
+        with_figure(result, weight, lambda run: run.metrics[weight].iloc[-1]),
+        "aggregator",
+        ["accuracy"],
+        [weight],
+    )
+    return plots.curves(result, weight)
 
 
 def loss() -> Figure:
@@ -114,20 +119,28 @@ def graphs() -> Figure:
 
 def staleness() -> Figure:
     compare(result := sweep("findings/staleness"), "method", ["accuracy", "bias"])
-    return plots.paired(result)
+    return plots.against(result, "periods")
+
+
+def quickest(result: SweepResult) -> SweepResult:
+    """Selects each method's rate by validation accuracy over the whole run, since the claim is of speed."""
+    runs = result.runs
+    means = runs.assign(mean=[result.run(row).metrics["val_accuracy"].mean() for row in runs.index])
+    scores = means.groupby(["method", "train.lr"])["mean"].transform("mean")
+    return replace(
+        result, runs=runs.assign(selected=scores == scores.groupby(runs["method"]).transform("max"))
+    )
 
 
 def feedback() -> Figure:
-    compare(
-        result := sweep("findings/feedback"), "method", ["rounds_to_target", "accuracy"], ["bytes_to_target"]
-    )
+    result = quickest(sweep("findings/feedback"))
+    compare(result, "method", ["rounds_to_target", "bytes_to_target", "accuracy"])
     compare(sweep("findings/mismatch"), "method", ["gradient_mismatch"])
-    return plots.curves(result, x="round")
+    return plots.final(result, "rounds_to_target")
 
 
 def networks() -> Figure:
     compare(result := sweep("findings/networks"), "network", ["accuracy", "bias"], ["chunk_aoi"])
-    compare(result, "aggregator.age", ["accuracy", "bias"])
     return plots.against(result, "network")
 
 
