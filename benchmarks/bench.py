@@ -59,24 +59,24 @@ def workloads() -> Rows:
         yield [name, pairs[0][1]["activations"], plain, own, plain / own, accuracies, pairs[0][1]["peak_gb"]]
 
 
+def per_step(run: dict[str, Any]) -> float:
+    return run["wall_seconds"] / run["activations"]
+
+
 def feature_rows(size: str) -> Rows:
     base = workload(*SIZES[size])
     plain = {kind: baseline(load_scenario(base, {"compression": kind})) for kind in ("none", "topk")}
     with tempfile.TemporaryDirectory() as folder:
         trace = Path(folder, "trace.csv")
         delivery_trace(base).to_csv(trace, index=False)
-        reference = None
-        for name, overrides in features(base, str(trace)).items():
-            scenario = load_scenario(base, overrides)
-            run = min(
-                (simulate(scenario, device="cpu") for _ in range(REPEATS)),
-                key=lambda run: run["wall_seconds"],
-            )
-            per_step = run["wall_seconds"] / run["activations"]
-            reference = reference or per_step
+        scenarios = {name: load_scenario(base, each) for name, each in features(base, str(trace)).items()}
+        # In turns, so that a spell of load on the machine does not fall on one feature.
+        turns = [[simulate(each, device="cpu") for each in scenarios.values()] for _ in range(REPEATS)]
+        best = [min(runs, key=per_step) for runs in zip(*turns, strict=True)]
+        for (name, scenario), run in zip(scenarios.items(), best, strict=True):
             rival = plain["none" if scenario.compression.kind == "none" else "topk"]
-            gain = rival["wall_seconds"] / rival["activations"] / per_step
-            yield [name, run["wall_seconds"], *through_cli(scenario), per_step / reference, gain]
+            ratios = per_step(run) / per_step(best[0]), per_step(rival) / per_step(run)
+            yield [name, run["wall_seconds"], *through_cli(scenario), *ratios]
 
 
 def scaling() -> Rows:

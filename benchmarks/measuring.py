@@ -53,10 +53,10 @@ def _load_and_call(function: Callable[..., Any], path: Path, options: dict[str, 
 
 
 def afresh(function: Callable[..., Any], scenario: dflsim.Scenario, **options: Any) -> dict[str, Any]:
-    """In a new process, so that one-off costs count as they do for a user."""
+    """In a new process, so that one-off costs count. A spawned one would inherit our peak memory."""
     with (
         tempfile.TemporaryDirectory() as folder,
-        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process,
+        ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as process,
     ):
         return process.submit(_load_and_call, function, saved(scenario, Path(folder)), options).result()
 

@@ -27,6 +27,12 @@ def unpack(masks: Sequence[int], chunks: int) -> NDArray[np.bool_]:
     return np.unpackbits(packed.reshape(-1, width), axis=1, count=chunks, bitorder="little").view(bool)
 
 
+def spread(bits: int, places: int) -> int:
+    """Moves the n-th bit to the place of the n-th set bit of `places`."""
+    # Through text, since unpacking and packing a small mask costs several times as much.
+    return int(f"{places:b}".replace("1", "%s") % tuple(f"{bits:0{places.bit_count()}b}"), 2)
+
+
 class Section(NamedTuple):
     """Entries of one size. Every chunk repeats the header (a seed or a scale), so that it decodes alone."""
 
@@ -52,6 +58,14 @@ class Framing:
         self.complete = (1 << self.chunks) - 1
         self.sparse = sparse
         """Whether the coordinates in a chunk change from message to message."""
+
+    @cached_property
+    def _masks_by_size(self) -> list[tuple[int, int]]:
+        return [(size, pack(self.sizes == size)) for size in np.unique(self.sizes).tolist()]
+
+    def size_of(self, mask: int) -> int:
+        """The bytes of these chunks."""
+        return sum([size * (mask & chunks).bit_count() for size, chunks in self._masks_by_size])
 
     def arrived(self, mask: int) -> NDArray[np.bool_]:
         """For each entry, whether its chunk arrived."""

@@ -8,8 +8,15 @@ import gc
 import time
 from typing import ClassVar, Self
 
-FIRST_FULL_SEARCH_SECONDS = 10.0
-MOST_SEARCH_SHARE = 0.01
+FIRST_FULL_SEARCH_SECONDS = 30.0
+MOST_SEARCH_SHARE = 0.02
+
+
+def _search(generation: int) -> float:
+    """Returns when the next such search can be afforded."""
+    began = time.monotonic()
+    gc.collect(generation)
+    return began + (time.monotonic() - began) / MOST_SEARCH_SHARE
 
 
 class Collector:
@@ -24,17 +31,17 @@ class Collector:
         self._was_enabled = gc.isenabled()
         gc.disable()
         self._next_full_search = time.monotonic() + FIRST_FULL_SEARCH_SECONDS
+        self._next_young_search = 0.0
         self._generation_of_run = 1
         return self
 
     def between_windows(self) -> None:
         """Few of a window's objects outlive it, so this is the cheapest moment."""
-        if (began := time.monotonic()) < self._next_full_search:
-            gc.collect(0)
-            return
-        gc.collect()
-        self._next_full_search = began + (time.monotonic() - began) / MOST_SEARCH_SHARE
-        self._generation_of_run = 2
+        began = time.monotonic()
+        if began >= self._next_full_search:
+            self._next_full_search, self._generation_of_run = _search(2), 2
+        elif began >= self._next_young_search:
+            self._next_young_search = _search(0)
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         # A short run has not reached the oldest generation, where all of PyTorch would be searched too.

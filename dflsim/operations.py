@@ -4,6 +4,7 @@ Operations read and make versions. A version is an immutable value, usually a fl
 only as a name until the compute gets to it, and whose memory is freed with the last reference to it.
 """
 
+from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
@@ -114,13 +115,15 @@ class Program:
         self.versions = 0
         self._release = release
         self._window = Operations(0, [], [], [], [])
+        self._ids, self._masks = array("q"), list[int]()
         self._floor = self._top = 0
         self._owner_levels: dict[Owner, int] = {}
 
     def cut(self) -> Operations:
         """Hands over everything since the last cut."""
         window, self._window = self._window, Operations(self.versions, [], [], [], [])
-        window.terms = Terms(window.mixes, self.layout.dense.chunks)
+        window.terms = Terms(window.mixes, self._ids, unpack(self._masks, self.layout.dense.chunks))
+        self._ids, self._masks = array("q"), []
         self._floor = self._top
         return window
 
@@ -155,11 +158,18 @@ class Program:
     ) -> Version:
         """The weighted sum of the parts."""
         level = self._floor if statistics is None else max(self._floor, statistics.level)
+        first = parts[0].model
+        ids: list[int] = []
         for part in parts:
-            if part.model.level > level:
-                level = part.model.level
-            if part.fill is not None and part.fill.level > level:
-                level = part.fill.level
+            model, fill = part.model, part.fill or first
+            if model.level > level:
+                level = model.level
+            if fill.level > level:
+                level = fill.level
+            ids += model.id, fill.id, part.link
+            self._masks.append(part.bits)
+        # Noted now, while the parts are in the cache.
+        self._ids.fromlist(ids)
         out = self._version(level + 1)
         self._window.mixes.append(Mix(out, parts, weights, statistics, len(self._window.mixes)))
         return out
@@ -186,15 +196,12 @@ class Program:
 class Terms:
     """The parts of a window's mixes as arrays, a row per part. Versions stand as their ids."""
 
-    def __init__(self, mixes: Sequence[Mix], chunks: int) -> None:
-        parts = [part for mix in mixes for part in mix.parts]
+    def __init__(self, mixes: Sequence[Mix], ids: Sequence[int], arrived: NDArray[np.bool_]) -> None:
+        """`ids` has the model, the fill and the link of one part after another."""
         self.counts = np.array([len(mix.parts) for mix in mixes], np.int64)
         self.firsts = np.cumsum(self.counts) - self.counts
-        self.models = np.array([part.model.id for part in parts], np.int64)
-        fills = np.array([part.fill.id if part.fill else -1 for part in parts], np.int64)
-        self.fills = np.where(fills < 0, self.models[self.firsts].repeat(self.counts), fills)
-        self.links = np.array([part.link for part in parts], np.int64)
-        self.arrived = unpack([part.bits for part in parts], chunks)
+        self.models, self.fills, self.links = np.array(ids, np.int64).reshape(-1, 3).T
+        self.arrived = arrived
         self.weights = _weights([mix.weights for mix in mixes], self.arrived.shape)
         """One column, or one per chunk."""
 

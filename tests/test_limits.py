@@ -102,7 +102,8 @@ class Littering(dflsim.WeightingRule):
         return [1.0] * len(inbox)
 
 
-def test_a_rules_cycles_do_not_pile_up():
+def test_a_rules_cycles_do_not_pile_up(monkeypatch):
+    monkeypatch.setattr("dflsim.garbage.MOST_SEARCH_SHARE", 1)
     scenario = {"topology": {"nodes": 4}, "aggregator": Littering, "duration": 1000, "eval": {"every": 500}}
     metrics = simulate(scenario, callbacks=[lambda _: {"cycles": len(Cycle.alive)}]).metrics
     assert 0 < metrics["cycles"].max() <= estimate(load_scenario(scenario), False).window_steps

@@ -5,6 +5,7 @@ import pytest
 from small_runs import PAIR, SMALL, chunks, final_models, run, simulate, trace_of, vectors
 
 import dflsim
+from dflsim.framing import Framing, Section, pack, spread
 from dflsim.scenario.build import build_network
 from dflsim.scenario.loading import load_scenario
 
@@ -193,3 +194,14 @@ def test_a_round_lasts_as_long_as_its_slowest_participant():
 def test_a_clients_second_upload_waits_for_its_first():
     scenario = {"server": {"clients": 2, "participation": 1, "rounds": 2}, "aggregator": "scaffold"}
     assert simulate(scenario | {"link": {"bandwidth": 1e5, "queue": 0}}).links["dropped"].sum() == 0
+
+
+@pytest.mark.parametrize("count", [1, 23, 6000])
+def test_a_retry_lands_on_the_missing_chunks_and_costs_their_bytes(count):
+    rng, framing = np.random.default_rng(count), Framing([Section(4 * count - 1)], 16)
+    missing = rng.random(count) < 0.5
+    missing[-1] = True
+    retry, expected = rng.random(missing.sum()) < 0.5, np.zeros(count, bool)
+    expected[missing] = retry
+    assert spread(pack(retry), pack(missing)) == pack(expected)
+    assert framing.size_of(pack(missing)) == 16 * missing.sum() - 4

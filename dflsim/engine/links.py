@@ -6,10 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-import numpy as np
-
 from dflsim.engine.timeline import DELIVERY, Log, Timeline
-from dflsim.framing import Framing, pack, unpack
+from dflsim.framing import Framing, spread
 from dflsim.messages import SECOND, Message, Payload, nanoseconds
 from dflsim.network.network import Losses, Network
 from dflsim.streams import stream
@@ -94,17 +92,14 @@ class Link:
         self.bytes_sent += framing.size
         bits = self._losses.take(framing.chunks, now)
         duration = 0 if self._instant else self._airtime(framing.size)
-        if self._tries > 1 and bits != framing.complete:
-            arrived = unpack([bits], framing.chunks)[0]
-            for _ in range(1, self._tries):
-                if not len(missing := np.flatnonzero(~arrived)):
-                    break
-                size = int(framing.sizes[missing].sum())
-                self.bytes_sent += size
-                duration += 2 * self._latency
-                arrived[missing] = unpack([self._losses.take(len(missing), now + duration)], len(missing))[0]
-                duration += self._airtime(size)
-            bits = pack(arrived)
+        tries = 1
+        while tries < self._tries and (missing := framing.complete ^ bits):
+            tries += 1
+            size = framing.size_of(missing)
+            self.bytes_sent += size
+            duration += 2 * self._latency
+            bits |= spread(self._losses.take(missing.bit_count(), now + duration), missing)
+            duration += self._airtime(size)
         return bits, duration
 
     def _airtime(self, size: int) -> int:
