@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from dflsim.cli import main
+from dflsim.sweeps import running
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "topologies/README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -34,6 +35,10 @@ def run_command(line, monkeypatch):
 )
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    # Starting workers and drawing reports have tests of their own, and would take most of the time here.
+    monkeypatch.setattr(running, "run_in_workers", lambda jobs, _, done: running.run_here(jobs, done))
+    if page.stem != "reports":
+        monkeypatch.setattr("dflsim.report.write_report", lambda folder: folder)
     script = types.ModuleType("__main__")
     monkeypatch.setitem(sys.modules, "__main__", script)
     for language, text in BLOCK.findall(page.read_text("utf-8")):
