@@ -1,0 +1,97 @@
+seed: 0
+duration: 100.0
+topology:
+  kind: erdos_renyi
+  nodes: 4
+  degree: 2.0
+ties: in_order
+server: null
+channel:
+  kind: bernoulli
+  loss: 0.3
+  chunk_bytes: 64
+link:
+  latency: 0.0
+  jitter: 0.0
+  bandwidth: null
+  queue: auto
+  tries: 1
+  flap: null
+nodes:
+  period:
+    uniform: [0.3, 0.9]
+  period_variation: 0.0
+  clock_offset: 0.0
+  clock_drift: 0.0
+  churn:
+    kind: none
+data:
+  dataset:
+    kind: synthetic
+    image: [1, 4, 4]
+    classes: 3
+    train_rows: 200
+    test_rows: 40
+    noise: 0.8
+  root: null
+  partition:
+    kind: dirichlet
+    alpha: 0.5
+  validation: 0.0
+  augment: []
+model:
+  kind: mlp
+  init: shared
+  hidden: [4]
+  norm: batch
+  dropout: 0.0
+train:
+  optimizer: sgd
+  lr: 0.02
+  steps: 2
+  batch_size: 16
+  momentum: 0.0
+  nesterov: false
+  betas: [0.9, 0.999]
+  weight_decay: 0.0
+  clip: null
+  schedule:
+    kind: constant
+    warmup: 0.0
+aggregator:
+  kind: dflaa
+  max_age: null
+  fill: arrival
+  tau: 5.0
+  beta: 0.05
+  c_min: 0.1
+  q_floor: 0.05
+  ipw: true
+  aoi: true
+  age: elapsed
+  relative: true
+compression:
+  kind: randk
+  feedback:
+    kind: sapef
+    residual: keep
+    alpha: 0.85
+  ratio: 0.25
+attack:
+  kind: none
+  share: 0.2
+  nodes: null
+eval:
+  every: 50.0
+  samples: null
+  target: null
+  mismatch: false
+record:
+  influence_chunks: 16
+  bias_against: equal
+  links: 200
+  trace: false
+  models: false
+compute:
+  batched: null
+  cuda_graphs: false
