@@ -66,7 +66,7 @@ class Baseline:
         scenario, began = self.scenario, time.perf_counter()
         network = build_network(scenario)
         template = build_module(scenario.model, self.data.shape, scenario.seed).to(self.device)
-        shards = scenario.data.split(self.data, scenario.seed, network.workers).shards
+        shards = scenario.data.split(self.data, scenario.seed, network.node_count).shards
         peers = [self.peer(copy.deepcopy(template), shard) for shard in shards]
         links: list[list[tuple[Peer, float]]] = [[] for _ in peers]
         for source, target, loss in zip(

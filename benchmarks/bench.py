@@ -27,7 +27,7 @@ from benchmarks.measuring import (
     workload,
 )
 from dflsim.report import write_report
-from dflsim.runner import run_scenario
+from dflsim.runner.running import run_scenario
 from dflsim.scenario.loading import load_scenario
 
 Rows = Iterator[list[Any]]

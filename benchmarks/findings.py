@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 import dflsim
 from benchmarks.measuring import HERE, print_table
 from dflsim import SweepResult, plots
-from dflsim.analysis.statistics import Mean, mean_over_seeds, paired_difference
+from dflsim.report.statistics import Mean, mean_over_seeds, paired_difference
 from dflsim.report.study import finals
 
 FORMATS = {

@@ -7,19 +7,25 @@ from dflsim.errors import InputError, ScenarioWarning
 from dflsim.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from dflsim.aggregators import Aggregator, ValueRule, WeightingRule
     from dflsim.api import load, run, sweep
-    from dflsim.compression import Compressor, Quantizer, Sparsifier, contraction_factor, optimal_alpha
+    from dflsim.core.messages import Message
+    from dflsim.core.node import Node
     from dflsim.learning.data import Data
     from dflsim.learning.datasets import Dataset
     from dflsim.learning.models import Model
     from dflsim.learning.partitions import Partition
-    from dflsim.messages import Message
+    from dflsim.measure.evaluation import Snapshot
+    from dflsim.methods import Aggregator, ValueRule, WeightingRule
+    from dflsim.methods.compression import (
+        Compressor,
+        Quantizer,
+        Sparsifier,
+        contraction_factor,
+        optimal_alpha,
+    )
     from dflsim.network.channels import Channel, LinkState
     from dflsim.network.topologies import Topology
-    from dflsim.node import Node
     from dflsim.report import plots
-    from dflsim.results.evaluation import Snapshot
     from dflsim.results.run import RunResult
     from dflsim.results.sweep import SweepResult
     from dflsim.scenario.schema import Scenario
@@ -57,18 +63,18 @@ __all__ = [
 
 # Importing PyTorch takes seconds, which `dflsim --help` should not pay.
 _HOMES = {
-    "aggregators": ("Aggregator", "ValueRule", "WeightingRule"),
+    "methods": ("Aggregator", "ValueRule", "WeightingRule"),
     "api": ("load", "run", "sweep"),
-    "compression": ("Compressor", "Quantizer", "Sparsifier", "contraction_factor", "optimal_alpha"),
+    "methods.compression": ("Compressor", "Quantizer", "Sparsifier", "contraction_factor", "optimal_alpha"),
     "learning.data": ("Data",),
     "learning.datasets": ("Dataset",),
     "learning.models": ("Model",),
     "learning.partitions": ("Partition",),
-    "messages": ("Message",),
+    "core.messages": ("Message",),
     "network.channels": ("Channel", "LinkState"),
     "network.topologies": ("Topology",),
-    "node": ("Node",),
-    "results.evaluation": ("Snapshot",),
+    "core.node": ("Node",),
+    "measure.evaluation": ("Snapshot",),
     "results.run": ("RunResult",),
     "results.sweep": ("SweepResult",),
     "scenario.schema": ("Scenario",),

@@ -9,7 +9,7 @@ from typing import Any
 from dflsim.errors import InputError
 from dflsim.results.run import RunResult
 from dflsim.results.sweep import MANIFEST, SweepResult
-from dflsim.runner import run_scenario
+from dflsim.runner.running import run_scenario
 from dflsim.scenario.loading import Source, read_document
 from dflsim.scenario.overrides import Overrides, parse_overrides
 from dflsim.sweeps.plan import plan_sweep

@@ -14,8 +14,8 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError
 
+from dflsim.config.plugins import Plugin, load_plugin, name_of
 from dflsim.errors import suggestion
-from dflsim.plugins import Plugin, load_plugin, name_of
 
 
 class Written(str):

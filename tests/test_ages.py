@@ -52,8 +52,8 @@ CHOSEN = []
 @pytest.mark.parametrize("sparse", [False, True])
 @pytest.mark.parametrize("seed", [0, 1])
 def test_all_ages_equal_a_naive_integration(monkeypatch, seed, sparse):
-    from dflsim.aggregators.protocol import Agent
-    from dflsim.aggregators.weighting_rule import DenseAgent
+    from dflsim.methods.gossip.weighting_rule import DenseAgent
+    from dflsim.methods.protocol import Agent
 
     # With one sender, perfect clocks and no airtime, a message's header and `born` are true times.
     received = []

@@ -10,7 +10,7 @@ from naive.comparison import GOSSIP, cases, compressed, method, run
 from naive.weights import client_communication_selection
 
 import dflsim
-from dflsim.aggregators.mixing_weights import optimal_weights, selection_weights
+from dflsim.methods.gossip.mixing_weights import optimal_weights, selection_weights
 from dflsim.network.graph import Graph
 from dflsim.scenario.loading import load_scenario
 

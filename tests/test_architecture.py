@@ -4,48 +4,14 @@ import re
 from pathlib import Path
 
 import dflsim
-from dflsim.compression import theory
+from dflsim.methods.compression import theory
 
 PACKAGE = Path(dflsim.__file__).parent
 
 LAYERS = [
-    *(
-        "version",
-        "errors",
-        "streams",
-        "garbage",
-        "devices",
-        "scripting",
-        "fingerprints",
-        "plugins",
-        "components",
-        "quantities",
-        "tables",
-    ),
-    *(
-        "framing",
-        "operations",
-        "messages",
-        "node",
-        "network",
-        "learning",
-        "attacks",
-        "compression",
-        "aggregators",
-    ),
-    *(
-        "scenario",
-        "engine",
-        "compute",
-        "analysis",
-        "results",
-        "run_loop",
-        "runner",
-        "report",
-        "sweeps",
-        "api",
-    ),
-    *("cli", "__main__", "__init__"),
+    *("version", "errors", "core", "config", "components", "network", "learning", "methods", "engine"),
+    *("scenario", "compute", "results", "measure", "runner", "report", "sweeps", "api", "cli"),
+    *("__main__", "__init__"),
 ]
 
 
@@ -69,7 +35,7 @@ def test_imports_run_one_way():
 
 def test_the_engine_and_the_compute_name_no_method():
     kinds = {*dflsim.Aggregator.kinds, *dflsim.Compressor.kinds} - {"none", "local", "sign"}
-    for path in [*PACKAGE.glob("engine/*.py"), *PACKAGE.glob("compute/*.py")]:
+    for path in [*PACKAGE.glob("engine/*.py"), *PACKAGE.glob("compute/**/*.py")]:
         assert not kinds & set(re.findall(r"\w+", path.read_text("utf-8").lower())), path
 
 

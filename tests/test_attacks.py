@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from naive.comparison import GOSSIP, SERVER, cases, compressed, method, run
 
 import dflsim
-from dflsim.aggregators.robust import ClippedGossip, Median, TrimmedMean
+from dflsim.methods.gossip.robust import ClippedGossip, Median, TrimmedMean
 
 SIGN_FLIPPERS = {
     "duration": 12,

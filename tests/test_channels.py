@@ -7,7 +7,7 @@ import pytest
 from small_runs import PAIR, chunks, simulate, trace_of
 
 import dflsim
-from dflsim.framing import unpack
+from dflsim.core.framing import unpack
 from dflsim.scenario.build import build_network
 from dflsim.scenario.loading import load_scenario
 

@@ -11,10 +11,10 @@ from naive.comparison import GOSSIP, SERVER, cases, compressed, method, run
 from scipy import optimize
 
 import dflsim
-from dflsim.compression.feedback import RESIDUAL
-from dflsim.compression.packets import add_entries
-from dflsim.compression.sparsifiers import SAMPLE_STRIDE
-from dflsim.framing import Layout
+from dflsim.core.framing import Layout
+from dflsim.methods.compression.feedback import RESIDUAL
+from dflsim.methods.compression.packets import add_entries
+from dflsim.methods.compression.sparsifiers import SAMPLE_STRIDE
 from dflsim.scenario.loading import load_scenario
 
 quickly = settings(derandomize=True, deadline=None, max_examples=30)

@@ -11,10 +11,10 @@ import dflsim
 from dflsim.compute import cuda_graphs, learner, planning, scheduler
 from dflsim.compute.executor import execute
 from dflsim.compute.store import Store
-from dflsim.engine.assembly import assemble
-from dflsim.framing import Layout
-from dflsim.operations import Program
-from dflsim.results.recorder import Recorder
+from dflsim.core.framing import Layout
+from dflsim.core.operations import Program
+from dflsim.measure.recorder import Recorder
+from dflsim.runner.assembly import assemble
 from dflsim.scenario.build import build_network
 from dflsim.scenario.loading import load_scenario
 
@@ -118,10 +118,10 @@ def test_methods_run_on_a_device_that_has_no_values(settings):
     scenario, layout = load_scenario(settings), Layout(parameters=300, statistics=16, chunk_bytes=200)
     network, store = build_network(scenario), Store(layout, torch.device("meta"))
     program = Program(layout, store.release)
-    honest = ~scenario.attack.attackers(network.graph.names[: network.workers], 0)
-    simulation = assemble(scenario, network, program, [10] * network.workers, honest, 16)
+    honest = ~scenario.attack.attackers(network.graph.names[: network.node_count], 0)
+    simulation = assemble(scenario, network, program, [10] * network.node_count, honest, 16)
     recorder = Recorder(scenario, simulation, program, computes=True)
-    with scheduler.Workers(1) as workers:
+    with scheduler.Threads(1) as workers:
         for log, _ in simulation.windows():
             execute(recorder.observe(log), store, workers, None)
     assert {store.vector(model).device.type for model in simulation.models()} == {"meta"}

@@ -12,10 +12,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dflsim.config.tables import read_table
 from dflsim.errors import InputError, ScenarioWarning
 from dflsim.network.files import read_churn_trace, read_delivery_trace, read_graph
 from dflsim.network.topologies import Topology
-from dflsim.tables import read_table
 
 pytestmark = pytest.mark.filterwarnings("error::dflsim.errors.ScenarioWarning")
 
@@ -122,7 +122,7 @@ def test_whatever_is_left_out_is_named(saved, text, remark, links):
 
 
 def test_the_size_limit_holds_after_decompression(saved, monkeypatch):
-    monkeypatch.setattr("dflsim.tables.rows.MAX_FILE_BYTES", 1000)
+    monkeypatch.setattr("dflsim.config.tables.rows.MAX_FILE_BYTES", 1000)
     with pytest.raises(InputError, match="limit"):
         read_graph(saved("0 1\n" * 251, "big.gz"))
 

@@ -9,8 +9,8 @@ import pytest
 from small_runs import HARSH, SMALL, run, simulate, vectors
 
 import dflsim
-from dflsim import garbage, run_loop
 from dflsim.compute.store import Store
+from dflsim.runner import garbage, loop
 from dflsim.scenario.estimate import estimate
 from dflsim.scenario.loading import load_scenario
 
@@ -38,7 +38,7 @@ BRIEF = SMALL | {"topology": {"nodes": 4}, "duration": 3, "eval": {"every": 3}}
     ],
 )
 def test_too_large_a_scenario_is_refused_before_anything_is_built(monkeypatch, scenario, words):
-    monkeypatch.setattr(run_loop, "build_network", pytest.fail)
+    monkeypatch.setattr(loop, "build_network", pytest.fail)
     with pytest.raises(dflsim.InputError, match=words):
         run(scenario)
 
@@ -52,7 +52,7 @@ def stores(monkeypatch):
         made.append(weakref.ref(new := Store(*arguments)))
         return new
 
-    monkeypatch.setattr(run_loop, "Store", store)
+    monkeypatch.setattr(loop, "Store", store)
     return made
 
 
@@ -103,7 +103,7 @@ class Littering(dflsim.WeightingRule):
 
 
 def test_a_rules_cycles_do_not_pile_up(monkeypatch):
-    monkeypatch.setattr("dflsim.garbage.MOST_SEARCH_SHARE", 1)
+    monkeypatch.setattr("dflsim.runner.garbage.MOST_SEARCH_SHARE", 1)
     scenario = {"topology": {"nodes": 4}, "aggregator": Littering, "duration": 1000, "eval": {"every": 500}}
     metrics = simulate(scenario, callbacks=[lambda _: {"cycles": len(Cycle.alive)}]).metrics
     assert 0 < metrics["cycles"].max() <= estimate(load_scenario(scenario), False).window_steps
@@ -129,7 +129,7 @@ def test_the_models_that_are_held_do_not_grow_with_the_duration(stores, keys):
 
 
 def test_the_network_half_does_not_grow_with_the_duration(monkeypatch):
-    monkeypatch.setattr("dflsim.analysis.influence.MOST_BYTES_IN_MEMORY", 1)
+    monkeypatch.setattr("dflsim.measure.influence.MOST_BYTES_IN_MEMORY", 1)
     scenario = vectors(200) | HARSH | {"topology": {"nodes": 3}, "duration": 900, "eval": {"every": 300}}
     tracemalloc.start()
     try:

@@ -5,7 +5,7 @@ import pytest
 from small_runs import PAIR, SMALL, chunks, final_models, run, simulate, trace_of, vectors
 
 import dflsim
-from dflsim.framing import Framing, Section, pack, spread
+from dflsim.core.framing import Framing, Section, pack, spread
 from dflsim.scenario.build import build_network
 from dflsim.scenario.loading import load_scenario
 

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from dflsim import InputError, Scenario, WeightingRule
-from dflsim.fingerprints import fingerprint
+from dflsim.config.fingerprints import fingerprint
 from dflsim.network.channels import Bernoulli
 from dflsim.scenario.identity import differences, digest, identity
 from dflsim.scenario.loading import dump_scenario, load_scenario

@@ -14,8 +14,8 @@ from small_runs import PAIR, SMALL, assert_same, final_models, run, simulate
 
 import dflsim
 from dflsim.compute.store import Store
-from dflsim.framing import Layout
-from dflsim.results.folder import Checkpoints
+from dflsim.core.framing import Layout
+from dflsim.runner.folder import Checkpoints
 
 BRIEF = SMALL | {"topology": {"nodes": 3}, "channel": {"loss": 0.3}, "duration": 4, "eval": {"every": 1}}
 ROUNDS = SMALL | {"server": {"clients": 3, "rounds": 2}}

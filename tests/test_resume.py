@@ -14,8 +14,8 @@ import torch
 from small_runs import HARSH, SMALL, assert_same, chunks, run
 
 import dflsim
-from dflsim.results import folder
-from dflsim.runner import run_scenario
+from dflsim.runner import folder
+from dflsim.runner.running import run_scenario
 from dflsim.scenario.loading import dump_scenario, load_scenario
 
 pytestmark = pytest.mark.filterwarnings("ignore::dflsim.ScenarioWarning")
@@ -119,7 +119,7 @@ def test_an_interrupted_run_without_training_starts_again(tmp_path):
 
 STALLING = """
 import sys, dflsim
-from dflsim.results import folder
+from dflsim.runner import folder
 
 save = folder.safetensors.numpy.save_file
 def save_or_stall(arrays, path, metadata):

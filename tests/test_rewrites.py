@@ -5,11 +5,12 @@ import torch
 import torch.nn.functional as F
 from naive.comparison import GOSSIP, compare, compressed, run
 
-from dflsim import scripting
-from dflsim.aggregators import weighting_rule
-from dflsim.compute import interpreter, planning, pooling, rewrites
-from dflsim.compute.kernels import Kernels
-from dflsim.compute.recording import aten, record
+from dflsim.compute import planning
+from dflsim.compute.tracing import interpreter, pooling, rewrites
+from dflsim.compute.tracing.kernels import Kernels
+from dflsim.compute.tracing.recording import aten, record
+from dflsim.core import scripting
+from dflsim.methods.gossip import weighting_rule
 
 
 def tensors(seed, *shapes):

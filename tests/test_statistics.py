@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from dflsim.analysis.statistics import mean_curve, mean_over_seeds, paired_difference
+from dflsim.report.statistics import mean_curve, mean_over_seeds, paired_difference
 
 
 @settings(derandomize=True, max_examples=25, deadline=None)

@@ -6,7 +6,7 @@ import pandas as pd
 
 from dflsim.cli.display import complain, progress_bar, show_table, shown
 from dflsim.results.sweep import SweepResult
-from dflsim.runner import resolve_device, run_scenario
+from dflsim.runner.running import resolve_device, run_scenario
 from dflsim.scenario.identity import digest, identity
 from dflsim.scenario.loading import read_document
 from dflsim.sweeps.plan import plan_sweep

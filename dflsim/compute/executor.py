@@ -6,12 +6,12 @@ from functools import partial
 from dflsim.compute.learner import Learner
 from dflsim.compute.mixing import run_mixes
 from dflsim.compute.planning import Work, plan_tasks, task_bytes
-from dflsim.compute.scheduler import Workers
+from dflsim.compute.scheduler import Threads
 from dflsim.compute.store import Store
-from dflsim.operations import Apply, Initialize, Operations, Train
+from dflsim.core.operations import Apply, Initialize, Operations, Train
 
 
-def execute(operations: Operations, store: Store, workers: Workers, learner: Learner | None) -> None:
+def execute(operations: Operations, store: Store, workers: Threads, learner: Learner | None) -> None:
     """Empties `operations`. With no learner, models start at zero and training leaves them as they are."""
     made = len(operations.initializations) + len(operations.mixes)
     made += sum(len(each.outputs) for each in operations.applications)

@@ -9,20 +9,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dflsim.compression.feedback import RESIDUAL
 from dflsim.compute.cuda_graphs import replayer_for
-from dflsim.compute.kernels import Kernel, Kernels
 from dflsim.compute.minibatches import Minibatches
 from dflsim.compute.planning import Work, task_bytes
-from dflsim.compute.scheduler import Workers
+from dflsim.compute.scheduler import Threads
 from dflsim.compute.scoring import BATCH_ROWS, IMAGE_BATCH_ROWS, HeldOut, Scores, consensus_distance
 from dflsim.compute.store import Store
+from dflsim.compute.tracing.kernels import Kernel, Kernels
 from dflsim.compute.training import Trainer, TrainingData
+from dflsim.core.operations import Train, Version
 from dflsim.errors import ScenarioWarning
 from dflsim.learning.data import Data, as_inputs
 from dflsim.learning.flat import FlatModule, build_module
 from dflsim.learning.settings import Split
-from dflsim.operations import Train, Version
+from dflsim.methods.compression.feedback import RESIDUAL
 from dflsim.scenario.schema import Scenario
 
 MOST_BYTES_TO_BATCH = 2**20
@@ -34,7 +34,7 @@ BATCHES_PER_TASK = 5
 class Learner:
     """Its methods are for the main thread, between windows."""
 
-    def __init__(self, scenario: Scenario, data: Data, split: Split, store: Store, workers: Workers) -> None:
+    def __init__(self, scenario: Scenario, data: Data, split: Split, store: Store, workers: Threads) -> None:
         self._scenario, self._data, self.store, self._workers = scenario, data, store, workers
         self._cuda = store.device.type == "cuda"
         workers.call(self._prepare, split)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from dflsim.streams import stream
+from dflsim.core.streams import stream
 
 LEAST_BLOCK_ROWS = 1024
 """Small shards are shuffled for several epochs at once, up to about this many rows."""

@@ -6,7 +6,7 @@ import numpy as np
 import torch.nn.functional as F
 
 from dflsim.compute.store import Store
-from dflsim.operations import Mix, Terms
+from dflsim.core.operations import Mix, Terms
 
 
 def run_mixes(store: Store, terms: Terms, mixes: Sequence[Mix]) -> None:

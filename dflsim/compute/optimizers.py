@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from dflsim.compute.store import Store
+from dflsim.core.operations import Train
 from dflsim.learning.training import TrainSettings
-from dflsim.operations import Train
 
 MOMENTS = ("first moment", "second moment")
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from dflsim.compute.scheduler import Task
-from dflsim.operations import Apply, Mix, Owner, Train, Version
+from dflsim.core.operations import Apply, Mix, Owner, Train, Version
 
 CPU_TASK_BYTES = 2**23
 CUDA_TASK_SHARE = 1 / 8

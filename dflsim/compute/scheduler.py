@@ -26,7 +26,7 @@ def _prepare_thread() -> None:
     torch.set_grad_enabled(False)
 
 
-class Workers:
+class Threads:
     """All arithmetic happens on these threads, so results do not depend on how many there are."""
 
     def __init__(self, threads: int) -> None:

@@ -8,10 +8,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from dflsim.compute.kernels import Kernels, row_losses
 from dflsim.compute.store import Store
+from dflsim.compute.tracing.kernels import Kernels, row_losses
+from dflsim.core.operations import Version
 from dflsim.learning.data import as_inputs
-from dflsim.operations import Version
 
 BATCH_ROWS = 500
 IMAGE_BATCH_ROWS = 100

@@ -10,9 +10,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from dflsim.devices import on_device
-from dflsim.framing import Layout
-from dflsim.operations import Owner, Tensors, Version
+from dflsim.core.devices import on_device
+from dflsim.core.framing import Layout
+from dflsim.core.operations import Owner, Tensors, Version
 
 
 class Store:

@@ -8,15 +8,15 @@ import torch
 from torch import Tensor
 
 from dflsim.compute.cuda_graphs import Replayer
-from dflsim.compute.kernels import Kernel, Kernels, agree
 from dflsim.compute.minibatches import NO_ROW, Minibatches
 from dflsim.compute.optimizers import Optimizer, by_node
 from dflsim.compute.store import Store
+from dflsim.compute.tracing.kernels import Kernel, Kernels, agree
+from dflsim.core.operations import Train
+from dflsim.core.streams import integer_seed, stream
 from dflsim.learning.augmentation import augment
 from dflsim.learning.data import as_inputs
 from dflsim.learning.training import TrainSettings
-from dflsim.operations import Train
-from dflsim.streams import integer_seed, stream
 
 COUNTERS = "model counters"
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from dflsim.aggregators.protocol import Agent, Setup
+from dflsim.core.operations import Version
 from dflsim.engine.links import Link
 from dflsim.engine.simulation import Plan, Simulation
 from dflsim.engine.timeline import AGGREGATION, EVALUATION, STEP, Process
+from dflsim.methods.protocol import Agent, Setup
 from dflsim.network.network import Network
-from dflsim.operations import Version
 
 
 class Gossip(Simulation):

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from dflsim.core.framing import Framing, spread
+from dflsim.core.messages import SECOND, Message, Payload, nanoseconds
+from dflsim.core.streams import stream
 from dflsim.engine.timeline import DELIVERY, Log, Timeline
-from dflsim.framing import Framing, spread
-from dflsim.messages import SECOND, Message, Payload, nanoseconds
 from dflsim.network.network import Losses, Network
-from dflsim.streams import stream
 
 
 class Receiver(Protocol):

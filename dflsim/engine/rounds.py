@@ -2,15 +2,15 @@
 
 import simpy
 
-from dflsim.aggregators.inbox import Queue
-from dflsim.aggregators.protocol import Coordinator, Setup
+from dflsim.core.messages import Message, Payload
+from dflsim.core.node import Node
+from dflsim.core.operations import Version
+from dflsim.core.streams import stream
 from dflsim.engine.simulation import Plan, Simulation
 from dflsim.engine.timeline import AGGREGATION, EVALUATION, STEP, Process
-from dflsim.messages import Message, Payload
+from dflsim.methods.inbox import Queue
+from dflsim.methods.protocol import Coordinator, Setup
 from dflsim.network.network import Network
-from dflsim.node import Node
-from dflsim.operations import Version
-from dflsim.streams import stream
 
 
 class Rounds(Simulation):
@@ -19,14 +19,14 @@ class Rounds(Simulation):
     ) -> None:
         super().__init__(network, setup, plan, [self] * len(network.graph.names))
         self._coordinator, self.link_weights, self._sample = coordinator, coordinator.link_weights, sample
-        self._step_times = [network.step_times(node) for node in range(network.workers)]
+        self._step_times = [network.step_times(node) for node in range(network.node_count)]
         self._inbox = Queue()
         self._uploads: dict[Payload, simpy.Event] = {}
         self._participants = 0
         self.timeline.process(self._rounds())
 
     def models(self) -> list[Version]:
-        return [self._coordinator.evaluated()] * self.network.workers
+        return [self._coordinator.evaluated()] * self.network.node_count
 
     def rates(self) -> dict[int, float]:
         return self._inbox.rates
@@ -50,7 +50,9 @@ class Rounds(Simulation):
 
     def _round(self, number: int) -> Process:
         timeline, self._participants = self.timeline, 0
-        order = stream(self.network.seed, "participants", number).permutation(self.network.workers).tolist()
+        order = (
+            stream(self.network.seed, "participants", number).permutation(self.network.node_count).tolist()
+        )
         chosen = sorted([client for client in order if self.hosts[client].up][: self._sample])
         turns = [timeline.process(self._turn(self.nodes[client], number)) for client in chosen]
         # With every client down, the server waits as long as one of them would have taken.
@@ -62,7 +64,7 @@ class Rounds(Simulation):
         self.position = number
         weights = self._coordinator.aggregate(messages, self._participants, self.plan.learning_rate(number))
         if (observer := self.nodes[0].observer) is not None:
-            observer(self.network.workers, messages, weights)
+            observer(self.network.node_count, messages, weights)
 
     def _turn(self, client: Node, number: int) -> Process:
         timeline, host = self.timeline, self.hosts[client.index]

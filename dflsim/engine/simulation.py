@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from dflsim.aggregators.protocol import Agent, LinkWeights, Setup
+from dflsim.core.messages import Payload, nanoseconds
+from dflsim.core.node import Node
+from dflsim.core.operations import Version
 from dflsim.engine.links import Host, Link, Receiver
 from dflsim.engine.timeline import OUTAGE, Log, Process, Timeline
-from dflsim.messages import Payload, nanoseconds
+from dflsim.methods.protocol import Agent, LinkWeights, Setup
 from dflsim.network.churn import Outages
 from dflsim.network.network import Network
-from dflsim.node import Node
-from dflsim.operations import Version
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Simulation:
 
         clocks = zip(network.clock_offset.tolist(), network.clock_drift.tolist(), strict=True)
         self.hosts = [Host(nanoseconds(offset), drift) for offset, drift in clocks]
-        self.hosts += [Host(0, 0.0) for _ in network.graph.names[network.workers :]]
+        self.hosts += [Host(0, 0.0) for _ in network.graph.names[network.node_count :]]
         self.links = []
         ends = zip(
             network.graph.sources.tolist(), network.graph.targets.tolist(), network.losses(), strict=True

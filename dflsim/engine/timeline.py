@@ -6,7 +6,7 @@ from typing import Any
 
 import simpy
 
-from dflsim.messages import Payload
+from dflsim.core.messages import Payload
 
 # At equal times a lower rank goes first. SimPy's own events have ranks 0 and 1.
 OUTAGE = 2

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dflsim.core.framing import Layout
+from dflsim.core.streams import integer_seed
 from dflsim.errors import InputError
-from dflsim.framing import Layout
 from dflsim.learning.data import DataShape
 from dflsim.learning.models import Model
-from dflsim.streams import integer_seed
 
 
 @contextmanager

@@ -11,8 +11,8 @@ from pydantic.json_schema import SkipJsonSchema
 from torch import nn
 
 from dflsim.components import Component
+from dflsim.config.fingerprints import fingerprint
 from dflsim.errors import InputError
-from dflsim.fingerprints import fingerprint
 from dflsim.learning.data import DataShape
 from dflsim.learning.keywords import check_keywords
 

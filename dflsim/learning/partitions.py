@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from dflsim.components import Component, InputFile
+from dflsim.config.tables import read_table
 from dflsim.errors import InputError
 from dflsim.learning.arrays import node_indices
 from dflsim.learning.data import Data, DataShape
-from dflsim.tables import read_table
 
 Rows = NDArray[np.int64]
 

@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from dflsim.components import Settings, Written
+from dflsim.core.streams import stream
 from dflsim.errors import InputError, ScenarioWarning
 from dflsim.learning.augmentation import Augmentation
 from dflsim.learning.data import Data, DataShape
@@ -17,7 +18,6 @@ from dflsim.learning.datasets import Dataset
 from dflsim.learning.datasets.built_in import Quadratic
 from dflsim.learning.datasets.published import Published
 from dflsim.learning.partitions import Iid, Partition, Rows, group_order, within_nodes
-from dflsim.streams import stream
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from dflsim.components import Component, InputFile
+from dflsim.config.quantities import LinkShare, Quantity, Within, draw
 from dflsim.errors import InputError
 from dflsim.network.files import read_delivery_trace
 from dflsim.network.graph import Graph
-from dflsim.quantities import LinkShare, Quantity, Within, draw
 
 
 def link_keys(graph: Graph) -> NDArray[np.int64]:

@@ -7,10 +7,10 @@ import numpy as np
 from pydantic import Field
 
 from dflsim.components import Component, InputFile, Settings
+from dflsim.config.quantities import MAX_SECONDS
+from dflsim.core.streams import stream
 from dflsim.errors import InputError, suggestion
 from dflsim.network.files import read_churn_trace
-from dflsim.quantities import MAX_SECONDS
-from dflsim.streams import stream
 
 Outages = Iterator[tuple[float, float]]
 """From and until, in seconds, in order and without overlap."""

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse import csgraph, linalg
 
+from dflsim.core.streams import stream
 from dflsim.network.graph import Graph
-from dflsim.streams import stream
 
 DENSE_NODES = 600
 """Up to here, all eigenvalues are computed."""

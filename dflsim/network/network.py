@@ -5,15 +5,15 @@ from itertools import repeat
 
 import numpy as np
 
+from dflsim.config.quantities import draw
+from dflsim.core.framing import pack
+from dflsim.core.messages import SECOND, nanoseconds
+from dflsim.core.streams import stream
 from dflsim.errors import InputError
-from dflsim.framing import pack
-from dflsim.messages import SECOND, nanoseconds
 from dflsim.network.channels import Channel, LinkState, link_keys
 from dflsim.network.churn import Outages
 from dflsim.network.graph import Graph
 from dflsim.network.settings import LinkSettings, NodeSettings
-from dflsim.quantities import draw
-from dflsim.streams import stream
 
 LOOKAHEAD_CHUNKS = 512
 """Drawing about this many chunks at once hides the cost of a draw when messages are small."""
@@ -54,12 +54,18 @@ class Losses:
 
 
 class Network:
-    """`workers` is the number of nodes that train: all of them, or all but a server that comes last."""
+    """`node_count` is the number of nodes that train: all of them, or all but a server that comes last."""
 
     def __init__(
-        self, graph: Graph, workers: int, channel: Channel, link: LinkSettings, nodes: NodeSettings, seed: int
+        self,
+        graph: Graph,
+        node_count: int,
+        channel: Channel,
+        link: LinkSettings,
+        nodes: NodeSettings,
+        seed: int,
     ) -> None:
-        self.graph, self.workers, self.seed = graph, workers, seed
+        self.graph, self.node_count, self.seed = graph, node_count, seed
         self.link_settings, self._channel, self._variation = link, channel, nodes.period_variation
 
         keys = link_keys(graph)
@@ -70,11 +76,11 @@ class Network:
         bandwidth = np.inf if link.bandwidth is None else link.bandwidth
         self.bandwidth = np.minimum(graph.bandwidth, draw(bandwidth, seed, "link.bandwidth", keys))
 
-        keys = np.arange(workers)
+        keys = np.arange(node_count)
         self.period = draw(nodes.period, seed, "nodes.period", keys)
         self.clock_offset = draw(nodes.clock_offset, seed, "nodes.clock_offset", keys)
         self.clock_drift = draw(nodes.clock_drift, seed, "nodes.clock_drift", keys)
-        self.node_outages = nodes.churn.outages(graph.names[:workers], seed)
+        self.node_outages = nodes.churn.outages(graph.names[:node_count], seed)
 
     @property
     def delivery(self) -> np.ndarray:

@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from dflsim.components import Settings
+from dflsim.config.quantities import MAX_SECONDS, LinkSeconds, NodeSeconds, Quantity, Within
 from dflsim.network.churn import Churn, UpAndDown
-from dflsim.quantities import MAX_SECONDS, LinkSeconds, NodeSeconds, Quantity, Within
 
 Bandwidth = Annotated[Quantity, Within(1e-3, 1e30, "above 0 bits per second (null is unlimited)")]
 Offset = Annotated[Quantity, Within(-2 * MAX_SECONDS, 2 * MAX_SECONDS, "within 2e9 seconds", lists=True)]

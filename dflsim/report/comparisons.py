@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from dflsim.analysis.statistics import mean_over_seeds, paired_difference
 from dflsim.errors import InputError, suggestion
 from dflsim.report.facets import Facets, keep_possible
 from dflsim.report.sheet import scale_axis, spans_decades
+from dflsim.report.statistics import mean_over_seeds, paired_difference
 from dflsim.report.study import Study, blank, finals
 from dflsim.report.style import Look, NothingToPlot, Style, label_text, name_of, refuse_misspelt, unknown
 from dflsim.results.sweep import Label

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from functools import partial
 
-from dflsim.analysis.statistics import LEVEL
 from dflsim.report import comparisons, details, panels, summaries
 from dflsim.report.curves import curves
 from dflsim.report.page import Contents, Item
+from dflsim.report.statistics import LEVEL
 from dflsim.report.study import WITH_RESULTS, Result, Study
 from dflsim.report.style import label_text, name_of
 from dflsim.results.run import RunResult

@@ -5,9 +5,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from dflsim.analysis.statistics import Floats, Mean, mean_curve, mean_over_seeds
 from dflsim.report.facets import Facets, keep_possible
 from dflsim.report.sheet import scale_axis, spans_decades
+from dflsim.report.statistics import Floats, Mean, mean_curve, mean_over_seeds
 from dflsim.report.study import Study
 from dflsim.report.style import NothingToPlot, Style, name_of, refuse_misspelt, unknown
 

@@ -8,8 +8,8 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from dflsim.analysis.statistics import LEVEL, Mean
 from dflsim.report.sheet import Sheet
+from dflsim.report.statistics import LEVEL, Mean
 from dflsim.report.study import Setting, Study, fitting
 from dflsim.report.style import Look, Style, key, label_text
 from dflsim.results.sweep import SweepResult

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dflsim.analysis.statistics import LEVEL, mean_over_seeds, paired_difference
 from dflsim.report.facets import shortfall
+from dflsim.report.statistics import LEVEL, mean_over_seeds, paired_difference
 from dflsim.report.study import Study, blank, finals
 from dflsim.report.style import NothingToPlot, unknown
 from dflsim.results.run import RunResult

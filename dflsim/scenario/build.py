@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from dflsim.core.framing import Layout
 from dflsim.errors import ScenarioWarning
-from dflsim.framing import Layout
 from dflsim.network.channels import Replay
 from dflsim.network.graph import Graph
 from dflsim.network.network import Network
@@ -48,7 +48,7 @@ def review(scenario: Scenario, network: Network, layout: Layout) -> None:
                 "so some nodes never hear from others"
             )
         if idle := int((network.period > scenario.duration).sum()):
-            doubts.append(f"{idle} of {network.workers} nodes have a period longer than the duration")
+            doubts.append(f"{idle} of {network.node_count} nodes have a period longer than the duration")
         doubts += scenario.aggregator.review(
             graph, network.delivery, scenario.compression.framing(layout).chunks
         )
@@ -60,5 +60,5 @@ def check(scenario: Scenario) -> None:
     """All that can be checked with no data."""
     layout = estimate(scenario, train=False).layout
     network = build_network(scenario)
-    scenario.attack.attackers(network.graph.names[: network.workers], scenario.seed)
+    scenario.attack.attackers(network.graph.names[: network.node_count], scenario.seed)
     review(scenario, network, layout)

@@ -8,11 +8,11 @@ import psutil
 import torch
 from numpy.typing import NDArray
 
+from dflsim.config.quantities import MAX_SECONDS, Quantity, draw
+from dflsim.core.framing import Layout
 from dflsim.errors import InputError
-from dflsim.framing import Layout
 from dflsim.learning.flat import measure_layout
 from dflsim.network.churn import UpAndDown
-from dflsim.quantities import MAX_SECONDS, Quantity, draw
 from dflsim.scenario.schema import Scenario
 
 LIMITS = {

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from dflsim.components import Component, plugin_of
-from dflsim.fingerprints import file_digest, fingerprint
-from dflsim.plugins import Plugin
+from dflsim.config.fingerprints import file_digest, fingerprint
+from dflsim.config.plugins import Plugin
 from dflsim.scenario.plain import resolved, walk
 from dflsim.scenario.schema import Scenario
 from dflsim.version import VERSION

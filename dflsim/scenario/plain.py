@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from dflsim.components import Component, Written, plugin_of
-from dflsim.fingerprints import fingerprint
+from dflsim.config.fingerprints import fingerprint
 
 
 def _items(value: Any) -> Iterator[tuple[Any, Any]]:

@@ -4,18 +4,18 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from dflsim.aggregators import Aggregator
-from dflsim.attacks import Attack
 from dflsim.components import Settings
-from dflsim.compression import Compressor
-from dflsim.compression.feedback import NoFeedback, PartialStepAhead
+from dflsim.config.quantities import MAX_SECONDS
 from dflsim.learning.models import Model
 from dflsim.learning.settings import DataSettings
 from dflsim.learning.training import TrainSettings
+from dflsim.methods import Aggregator
+from dflsim.methods.attacks import Attack
+from dflsim.methods.compression import Compressor
+from dflsim.methods.compression.feedback import NoFeedback, PartialStepAhead
 from dflsim.network.channels import Channel, Replay
 from dflsim.network.settings import DEFAULT_QUEUE, LinkSettings, NodeSettings
 from dflsim.network.topologies import Topology
-from dflsim.quantities import MAX_SECONDS
 
 
 class ServerSettings(Settings):

@@ -54,7 +54,7 @@ def connected(scheduler: Any) -> Iterator[Any]:
 def cluster_device(client: Any, device: str) -> str:
     if not client.nthreads():
         warnings.warn("the scheduler has no workers yet; waiting for one", ScenarioWarning, stacklevel=2)
-    return client.submit(call_in_child, "dflsim.runner:resolve_device", device, pure=False).result()
+    return client.submit(call_in_child, "dflsim.runner.running:resolve_device", device, pure=False).result()
 
 
 def run_on_cluster(jobs: list[Job], client: Any, finished: Finished) -> None:

@@ -11,9 +11,9 @@ from typing import Any
 
 import cloudpickle
 
+from dflsim.config.fingerprints import is_users_own
 from dflsim.errors import InputError
-from dflsim.fingerprints import is_users_own
-from dflsim.runner import run_scenario
+from dflsim.runner.running import run_scenario
 from dflsim.scenario.estimate import Estimate
 from dflsim.scenario.identity import differences, identity
 from dflsim.scenario.loading import load_scenario

@@ -8,13 +8,13 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+from dflsim.config.fingerprints import file_digest
 from dflsim.errors import InputError, ScenarioWarning
-from dflsim.fingerprints import file_digest
 from dflsim.results.files import locked, read_json, write_atomically
-from dflsim.results.folder import IDENTITY
 from dflsim.results.run import SUMMARY
 from dflsim.results.sweep import MANIFEST, TABLE, SweepResult
-from dflsim.runner import resolve_device
+from dflsim.runner.folder import IDENTITY
+from dflsim.runner.running import resolve_device
 from dflsim.scenario.identity import differences, digest, identity
 from dflsim.sweeps.cluster import cluster_device, connected, run_on_cluster
 from dflsim.sweeps.jobs import Job

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import torch
 
-from dflsim.streams import stream
+from dflsim.core.streams import stream
 
 
 class Compression:

@@ -4,7 +4,7 @@ import heapq
 from collections import Counter
 from itertools import count
 
-from dflsim.streams import stream
+from dflsim.core.streams import stream
 from naive.learning import scheduled_rate
 from naive.peers import Letter, peer_class
 

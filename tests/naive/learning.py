@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 
+from dflsim.core.streams import integer_seed, stream
 from dflsim.learning.flat import build_module, seeded
-from dflsim.streams import integer_seed, stream
 
 
 class KeyedNoise(TorchFunctionMode):

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from dflsim.aggregators.mixing_weights import optimal_weights
-from dflsim.streams import stream
+from dflsim.core.streams import stream
+from dflsim.methods.gossip.mixing_weights import optimal_weights
 from naive.compression import Feedback, compression_stream
 from naive.weights import client_communication_selection, metropolis
 

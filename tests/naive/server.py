@@ -2,7 +2,7 @@
 
 import torch
 
-from dflsim.streams import stream
+from dflsim.core.streams import stream
 from naive.compression import Compression, Feedback, compression_stream
 from naive.learning import scheduled_rate
 

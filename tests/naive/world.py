@@ -5,8 +5,8 @@ import math
 import torch
 
 from dflsim.compute.minibatches import Minibatches
+from dflsim.core.streams import stream
 from dflsim.scenario.build import build_network
-from dflsim.streams import stream
 from naive.compression import Compression
 from naive.learning import Learner
 
@@ -14,7 +14,7 @@ from naive.learning import Learner
 class World:
     def __init__(self, scenario, traced):
         self.scenario, self.traced, self.network = scenario, traced, build_network(scenario)
-        self.nodes, graph, train = self.network.workers, self.network.graph, scenario.train
+        self.nodes, graph, train = self.network.node_count, self.network.graph, scenario.train
         self.links = list(zip(graph.sources.tolist(), graph.targets.tolist(), strict=True))
         self.losses, self.bytes_sent = dict(zip(self.links, self.network.losses(), strict=True)), 0
         self.data = scenario.data.load(scenario.seed, self.nodes)

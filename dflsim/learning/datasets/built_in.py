@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PositiveInt, model_validator
 
+from dflsim.core.streams import stream
 from dflsim.learning.data import Data, DataShape
 from dflsim.learning.datasets.base import Dataset, shared
-from dflsim.streams import stream
 
 MAX_GENERATED_BYTES = 8 * 10**9
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
+from dflsim.config.fingerprints import fingerprint
 from dflsim.errors import InputError
-from dflsim.fingerprints import fingerprint
 from dflsim.learning.arrays import REQUIRED
 from dflsim.learning.data import Data
 from dflsim.version import VERSION

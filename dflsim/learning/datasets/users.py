@@ -14,8 +14,8 @@ from pydantic import ConfigDict, Field, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from dflsim.components import InputFile
+from dflsim.config.fingerprints import fingerprint
 from dflsim.errors import InputError
-from dflsim.fingerprints import fingerprint
 from dflsim.learning.arrays import REQUIRED, Header, names_by_role, shape_of, tidy_targets, to_data
 from dflsim.learning.data import Data, DataShape
 from dflsim.learning.datasets.base import Dataset, shared

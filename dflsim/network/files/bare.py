@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from dflsim.config.tables import Rows, Table
+from dflsim.config.tables.table import is_number
 from dflsim.errors import InputError
 from dflsim.network.files.columns import ENDS, Meanings, note
 from dflsim.network.files.links import graph_of_links, graph_of_positions, link_ends
 from dflsim.network.files.structured import attribute_table
 from dflsim.network.graph import Graph
-from dflsim.tables import Rows, Table
-from dflsim.tables.table import is_number
 
 MAX_COUNTED_NODES = 1_000_000
 LINK_WITH_ATTRIBUTES = re.compile(r"^([^\s,;#{]+)[ \t,;]+([^\s,;{]+)[ \t,;]+(\{.*\})\s*$", re.MULTILINE)

@@ -9,10 +9,10 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from dflsim.config.quantities import MAX_SECONDS
+from dflsim.config.tables.table import BITS_PER_SECOND, SECONDS, SHARE, Table, is_number, split_unit, squeezed
 from dflsim.errors import InputError, ScenarioWarning, suggestion
 from dflsim.network.graph import UNSTATED
-from dflsim.quantities import MAX_SECONDS
-from dflsim.tables.table import BITS_PER_SECOND, SECONDS, SHARE, Table, is_number, split_unit, squeezed
 
 Meanings = Mapping[str, Literal["loss", "delivery", "latency", "bandwidth", "ignore"]]
 """What the user says that columns mean, by heading."""

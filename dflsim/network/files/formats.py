@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import Literal
 
+from dflsim.config.tables import Rows, read_text
 from dflsim.errors import InputError
 from dflsim.network.files import bare
 from dflsim.network.files.columns import ENDS, NODE, VALUES, Meanings, note
@@ -11,7 +12,6 @@ from dflsim.network.files.links import graph_of_links, graph_of_positions
 from dflsim.network.files.structured import PARSERS, read_structured
 from dflsim.network.files.traces import TRACE_COLUMNS, graph_of_trace
 from dflsim.network.graph import Graph
-from dflsim.tables import Rows, read_text
 
 Format = Literal["edges", "matrix", "positions", "trace", "graphml", "gml", "json"]
 

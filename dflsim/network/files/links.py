@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from dflsim.config.tables.table import METRES, Table
 from dflsim.errors import InputError
 from dflsim.network.files.columns import Meanings, link_values, note
 from dflsim.network.graph import Graph
-from dflsim.tables.table import METRES, Table
 
 _INTEGER = re.compile(r"[-+]?[0-9]+(\.0*)?|[0-9]\.[0-9]+e\+0[0-9]")
 """Also as pandas and numpy write a whole number that passed through a float."""

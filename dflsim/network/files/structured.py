@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from dflsim.config.tables import Table
 from dflsim.errors import InputError
 from dflsim.network.files.columns import VALUES, Meanings
 from dflsim.network.files.links import graph_of_links
 from dflsim.network.graph import Graph
-from dflsim.tables import Table
 
 _NOT_VALUES = {"id", "key", "label", "source", "target"}
 

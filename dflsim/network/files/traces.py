@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from dflsim.config.quantities import MAX_SECONDS
+from dflsim.config.tables import Table, read_table
+from dflsim.config.tables.table import SECONDS, SHARE
 from dflsim.errors import InputError
 from dflsim.network.files.columns import ENDS, NODE, VALUES, note
 from dflsim.network.files.links import link_ends, node_order
 from dflsim.network.graph import Graph
-from dflsim.quantities import MAX_SECONDS
-from dflsim.tables import Table, read_table
-from dflsim.tables.table import SECONDS, SHARE
 
 TRACE_COLUMNS = {**ENDS, **VALUES, "time": ["datetime", "timestamp", "t"], "channel": ["channels"]}
 _CHURN_COLUMNS = {

@@ -7,9 +7,9 @@ import networkx as nx
 import numpy as np
 from pydantic import Field, model_validator
 
+from dflsim.core.streams import integer_seed, stream
 from dflsim.network.graph import Graph
 from dflsim.network.topologies.base import Generated
-from dflsim.streams import integer_seed, stream
 
 
 class ErdosRenyi(Generated, kind="erdos_renyi"):

@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import ConfigDict, Field, TypeAdapter, model_validator
 
 from dflsim.components import InputFile, Settings
+from dflsim.core.streams import integer_seed
 from dflsim.errors import InputError, suggestion
 from dflsim.network.files import Format, read_graph
 from dflsim.network.files.columns import Meanings
@@ -16,7 +17,6 @@ from dflsim.network.files.links import graph_of_links
 from dflsim.network.files.structured import attribute_table, graph_of_networkx
 from dflsim.network.graph import UNSTATED, Graph
 from dflsim.network.topologies.base import DEFAULT_NODES, Topology
-from dflsim.streams import integer_seed
 
 MAX_GENERATOR_N = 10_000
 _N_IS_AN_ORDER = {

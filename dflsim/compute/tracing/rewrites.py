@@ -1,0 +1,148 @@
+"""Changes to a recorded function that keep its result and make it faster, whatever the model."""
+
+import math
+import platform
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch.overrides import TorchFunctionMode
+
+from dflsim.compute.tracing.interpreter import interpreted
+from dflsim.compute.tracing.pooling import rewrite_pooling
+from dflsim.compute.tracing.recording import Recording, aten
+
+LEAST_ONEDNN_PRODUCTS = 2**21
+"""Multiplications in a matrix product from which oneDNN's set-up time pays off."""
+
+VECTOR_WIDTH = 16
+
+NO_ACTIVATION: Any = ("none", [], "")
+
+HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
+
+
+class ChannelsLast(TorchFunctionMode):
+    """Runs convolutions, and so all that follows them, with channels last. Pooling gains tenfold on a CPU."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.conv2d and args and args[0].dim() == 4:
+            args = (args[0].to(memory_format=torch.channels_last), *args[1:])
+        elif func is Tensor.view and len(args) > 1 and not isinstance(args[1], torch.dtype):
+            func = Tensor.reshape
+        return func(*args, **(kwargs or {}))
+
+
+def for_one_node(recording: Recording, device: torch.device) -> Callable[..., Any]:
+    """Its inputs must be contiguous."""
+    if device.type != "cpu":
+        return _compile(_copy(recording.graph), recording)
+    graph = _copy(recording.graph)
+    for node, sizes in _products(graph) if HAS_ONEDNN else ():
+        # oneDNN uses a CPU's widest instructions where MKL may not. But it reads a weight with gaps
+        # through a path that is a thousand times slower, and any bias as if it were dense.
+        dense = all(each.meta["example"].dense for each in node.args)
+        if dense and math.prod(sizes) >= LEAST_ONEDNN_PRODUCTS:
+            _replace_product(node, torch.ops.mkldnn._linear_pointwise.default, *NO_ACTIVATION)
+    rewrite_pooling(graph)
+    return as_recorded(replace(recording, graph=graph))
+
+
+def as_recorded(recording: Recording) -> Callable[..., Any]:
+    return interpreted(recording.graph, recording.constants) or _compile(recording.graph, recording)
+
+
+def for_many_nodes(
+    recording: Recording, shared: range, buffers: range, device: torch.device
+) -> Callable[..., Any]:
+    """The function over a leading dimension of nodes, which all but the `shared` inputs have."""
+    graph = _copy(recording.graph)
+    inputs = [node for node in graph.nodes if node.op == "placeholder"]
+    by_node = {node for position, node in enumerate(inputs) if position not in shared}
+    for node in graph.nodes:
+        if by_node.intersection(node.all_input_nodes):
+            by_node.add(node)
+        # Under vmap, strides are no longer the recorded ones.
+        if node.target in (aten.view.default, aten._unsafe_view.default):
+            node.target = aten.reshape.default
+    for node, (rows, _, columns) in _products(graph) if device.type == "cpu" else ():
+        left, right = node.args[-2:]
+        if HAS_ONEDNN and shared and left not in by_node and right in by_node:
+            _replace_product(node, _linear_on_shared_rows)
+        elif columns < min(rows, VECTOR_WIDTH):
+            _replace_product(node, _transposed_linear)
+    dimensions = tuple(None if position in shared else 0 for position in range(len(inputs)))
+    batched = torch.vmap(_compile(graph, recording), dimensions)
+
+    def call(*arguments: Tensor) -> Any:
+        # Under vmap, BatchNorm silently drops its updates to statistics that are not contiguous.
+        dense = [
+            each.contiguous() if position in buffers else each for position, each in enumerate(arguments)
+        ]
+        result = batched(*dense)
+        for position in buffers:
+            arguments[position].copy_(dense[position])
+        return result
+
+    return call
+
+
+def _products(graph: fx.Graph) -> list[tuple[Any, tuple[int, int, int]]]:
+    """The plain float32 matrix products, with their rows, inner length and columns."""
+    found = []
+    for node in graph.nodes:
+        if node.target in (aten.mm.default, aten.addmm.default) and not node.kwargs:
+            *bias, (left, dtype, _), (right, _, _) = (argument.meta["example"] for argument in node.args)
+            if dtype == torch.float32 and all(each.shape == right[1:] for each in bias):
+                found.append((node, (*left, right[1])))
+    return found
+
+
+def _replace_product(node: Any, linear: Callable[..., Tensor], *options: Any) -> None:
+    """`linear` takes its first arguments as F.linear does."""
+    *bias, left, right = node.args
+    transposed = right.target is aten.t.default
+    with node.graph.inserting_before(node):
+        weight = right.args[0] if transposed else node.graph.call_function(aten.t.default, (right,))
+    node.target, node.args = linear, (left, weight, *(bias or [None]), *options)
+    if not right.users:
+        node.graph.erase_node(right)
+
+
+def _transposed_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """For results too narrow to fill a vector register."""
+    product = weight.mm(inputs.t()).t()
+    return product if bias is None else product + bias
+
+
+class _SideBySide(torch.autograd.Function):
+    """Many nodes' layers on the same rows are one wide layer."""
+
+    @staticmethod
+    def setup_context(*_: Any) -> None:
+        """No gradient is taken."""
+
+    @staticmethod
+    def vmap(_: Any, dimensions: tuple[None, int], inputs: Tensor, weights: Tensor) -> tuple[Tensor, int]:
+        weights = weights.movedim(dimensions[1], 0)
+        wide = torch.ops.mkldnn._linear_pointwise(
+            inputs, weights.flatten(0, 1).contiguous(), None, *NO_ACTIVATION
+        )
+        return wide.unflatten(1, weights.shape[:2]), 1
+
+
+def _linear_on_shared_rows(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    product = _SideBySide.apply(inputs, weight)
+    return product if bias is None else product + bias
+
+
+def _copy(graph: fx.Graph) -> fx.Graph:
+    copied = fx.Graph()
+    copied.output(copied.graph_copy(graph, {}))
+    return copied
+
+
+def _compile(graph: fx.Graph, recording: Recording) -> Callable[..., Any]:
+    return fx.GraphModule(recording.constants, graph).forward

@@ -1,0 +1,1 @@
+"""What settings are made of: quantities, users' code and its fingerprints, and tables."""

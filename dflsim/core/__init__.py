@@ -1,0 +1,1 @@
+"""The words that the engine, the methods and the compute share."""

@@ -1,0 +1,1 @@
+"""Observers of a run: ages, link weights, influence and evaluation."""

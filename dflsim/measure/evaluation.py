@@ -1,0 +1,106 @@
+"""The learning figures of one evaluation, and what users' callbacks see of it."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import compress
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from dflsim.compute.learner import Learner
+from dflsim.core.operations import Version
+from dflsim.errors import InputError
+
+LEARNING_FIGURES = (
+    *("accuracy", "accuracy_std", "accuracy_min", "accuracy_max"),
+    *("loss", "loss_std", "consensus_distance"),
+)
+
+BLOWN_UP = 1e6
+"""A run has diverged once its loss is this many times the larger of 1 and its first."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """An evaluation, as a callback sees it. Models are copies, so a callback cannot change the run."""
+
+    time: float
+    names: Sequence[str]
+    """Of the nodes, in node order."""
+    metrics: Mapping[str, float]
+    """This evaluation's row of metrics.csv."""
+    _learner: Learner | None = field(repr=False)
+    _models: Sequence[Version] = field(repr=False)
+
+    def _trained(self) -> Learner:
+        if self._learner is None:
+            raise InputError("a callback asked for a model in a run without training")
+        return self._learner
+
+    def weights(self, node: int) -> Tensor:
+        """The flat model of the node with this index."""
+        return self._trained().store.vector(self._models[node]).clone()
+
+    def model(self, node: int) -> nn.Module:
+        """The same as a module, in evaluation mode."""
+        return self._trained().module(self._models[node], node)
+
+
+Callback = Callable[[Snapshot], Mapping[str, float] | None]
+"""Called at each evaluation. What it returns becomes columns of metrics.csv."""
+
+
+def own_figures(callbacks: Sequence[Callback], snapshot: Snapshot) -> dict[str, float]:
+    figures: dict[str, float] = {}
+    for callback in callbacks:
+        returned = callback(snapshot)
+        if returned is None:
+            continue
+        if not isinstance(returned, Mapping):
+            raise InputError(f"a callback returns a dict of figures or None, not {type(returned).__name__}")
+        for name, value in returned.items():
+            if name in snapshot.metrics or name in figures:
+                raise InputError(f"a callback returned '{name}', which is already a column of the metrics")
+            if isinstance(value, Tensor | np.ndarray | np.generic) and math.prod(value.shape) == 1:
+                value = value.item()
+            if not isinstance(value, Real):
+                raise InputError(f"a callback returned a {type(value).__name__} for '{name}', not a number")
+            figures[str(name)] = float(value)
+    return figures
+
+
+def score_models(
+    learner: Learner, models: Sequence[Version], honest: NDArray[np.bool_]
+) -> tuple[dict[str, float], dict[str, Any]]:
+    """Figures over the honest nodes, and each node's own. Both are ready for JSON."""
+    scores = learner.score(models, learner.test)
+    accuracy, loss = scores.accuracy[honest], scores.loss[honest]
+    distance = learner.consensus_distance(list(compress(models, honest)))
+    with np.errstate(all="ignore"):
+        values = (
+            accuracy.mean(),
+            accuracy.std(),
+            accuracy.min(),
+            accuracy.max(),
+            loss.mean(),
+            loss.std(),
+            distance,
+        )
+        figures = dict(zip(LEARNING_FIGURES, map(float, values), strict=True))
+        by_node = {"accuracy": scores.accuracy, "loss": scores.loss, "classes": scores.correct / scores.rows}
+    if learner.validation is not None:
+        scores = learner.score(models, learner.validation)
+        figures["val_accuracy"] = float(scores.accuracy[honest].mean())
+        figures["val_loss"] = float(scores.loss[honest].mean())
+    figures |= learner.residual_figures(models, np.flatnonzero(honest).tolist())
+    return figures, {name: values.tolist() for name, values in by_node.items()}
+
+
+def has_diverged(first: Mapping[str, float], latest: Mapping[str, float]) -> bool:
+    return not (
+        latest["loss"] <= BLOWN_UP * max(1.0, first["loss"]) and math.isfinite(latest["consensus_distance"])
+    )

@@ -1,0 +1,157 @@
+"""Watches the network half of a run, and makes its figures and tables."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+
+from dflsim.core.messages import SECOND
+from dflsim.core.operations import Operations, Owner, Program, Tensors
+from dflsim.core.streams import stream
+from dflsim.engine.simulation import Simulation
+from dflsim.engine.timeline import Log
+from dflsim.measure.influence import Influence
+from dflsim.measure.link_weights import mixed_shares, tallied_shares
+from dflsim.measure.traffic import Floats, Traffic, share
+from dflsim.scenario.schema import Scenario
+
+HISTORY_COLUMNS = ("q_hat", "delivered", "age", "chunk_age", "recent_chunk_aoi")
+
+
+def _mean(values: Floats) -> float:
+    known = values[~np.isnan(values)]
+    return float(known.mean()) if len(known) else np.nan
+
+
+class Recorder:
+    """`computes` says whether the operations are run, which is how sparse messages' coordinates are known."""
+
+    def __init__(self, scenario: Scenario, simulation: Simulation, program: Program, computes: bool) -> None:
+        self._simulation, self._program, self._computes = simulation, program, computes
+        self._network, self._with_server = simulation.network, scenario.server is not None
+        self._names = np.array(self._network.graph.names, object)
+        links, record, layout = len(simulation.links), scenario.record, program.layout
+        self.traffic = Traffic(links, scenario.compression.framing(layout), program if computes else None)
+        self.influence = Influence(layout, self._network.node_count, record.influence_chunks, scenario.seed)
+        self._shares = np.zeros(links)
+        self._followed = np.sort(stream(scenario.seed, "followed links").permutation(links)[: record.links])
+        self._history: list[tuple[float, list[Floats]]] = []
+        self._area = np.zeros(links)
+
+    @property
+    def now(self) -> float:
+        return self._simulation.timeline.now / SECOND
+
+    def observe(self, log: Log) -> Operations:
+        """Ends a window, and returns its operations."""
+        self.traffic.observe(log)
+        # The log would keep every version of the window alive while it is computed.
+        log.clear()
+        operations = self._program.cut()
+        self._shares += mixed_shares(operations.terms, self._program.layout, len(self._shares))
+        self.influence.observe(operations)
+        return operations
+
+    def _of_links(self, attribute: str) -> NDArray[np.int64]:
+        return np.array([getattr(link, attribute) for link in self._simulation.links], np.int64)
+
+    def _rates(self) -> Floats:
+        rates, known = np.full(len(self._shares), np.nan), self._simulation.rates()
+        rates[list(known)] = list(known.values())
+        return rates
+
+    def _ages(self) -> dict[str, Floats]:
+        """Per link, over the run so far."""
+        now, traffic = self.now, self.traffic
+        return {
+            "chunk_aoi": traffic.chunk_age.area(now) / (now or 1),
+            "mean_aoi": traffic.message_age.area(now) / (now or 1),
+            "peak_aoi": traffic.peak_age,
+        }
+
+    def figures(self) -> dict[str, Any]:
+        """Totals and averages over the run so far."""
+        ages, graph, workers = self._ages(), self._network.graph, self._network.node_count
+        sent = self._of_links("bytes_sent")
+        holders = graph.sources if self._with_server else graph.targets
+        by_node = share(
+            np.bincount(holders, ages["chunk_aoi"], workers), np.bincount(holders, minlength=workers)
+        )
+        return {
+            "time": self.now,
+            **({"round": self._simulation.position} if self._with_server else {}),
+            "activations": self.traffic.steps,
+            **{name: _mean(values) for name, values in ages.items()},
+            "chunk_aoi_std": _mean((by_node - _mean(by_node)) ** 2) ** 0.5,
+            "bytes_sent": int(sent.sum()),
+            "bytes_sent_std": float(np.bincount(graph.sources, sent, workers).std()),
+            "bytes_delivered": int(self.traffic.bytes_delivered.sum()),
+        }
+
+    def evaluation(self) -> dict[str, Any]:
+        """`figures`, and the links' ages since the previous evaluation. Also samples the followed links."""
+        now, traffic, before = self.now, self.traffic, self._history[-1][0] if self._history else 0.0
+        area = traffic.chunk_age.area(now)
+        recent = (area - self._area) / ((now - before) or 1)
+        self._area = area
+        delivered = share(traffic.chunks_delivered, traffic.chunks)
+        columns = self._rates(), delivered, traffic.message_age.age(now), traffic.chunk_age.age(now), recent
+        self._history.append((now, [column[self._followed] for column in columns]))
+        low, high = np.percentile(recent, [10, 90]).tolist() if len(recent) else (np.nan, np.nan)
+        spread = {
+            "recent_chunk_aoi": _mean(recent),
+            "recent_chunk_aoi_p10": low,
+            "recent_chunk_aoi_p90": high,
+        }
+        return self.figures() | spread
+
+    def memory(self) -> Tensors:
+        """What evaluations have left behind. A replay cannot redo it: sparse ages come from the compute."""
+        times = [time for time, _ in self._history]
+        arrays = np.array(times), np.array([columns for _, columns in self._history]), self._area
+        return dict(zip(("times", "history", "area"), map(torch.from_numpy, arrays), strict=True))
+
+    def resume(self, memory: Tensors) -> None:
+        times, history, self._area = (memory[name].cpu().numpy() for name in ("times", "history", "area"))
+        self._history = list(zip(times.tolist(), map(list, history), strict=True))
+
+    def _ends(self, links: Any) -> dict[str, Any]:
+        graph = self._network.graph
+        return {"source": self._names[graph.sources[links]], "target": self._names[graph.targets[links]]}
+
+    def links(self, states: Mapping[Owner, Tensors]) -> pd.DataFrame:
+        simulation, network, traffic = self._simulation, self._network, self.traffic
+        shares = self._shares if simulation.link_weights == "mixes" else np.full(len(self._shares), np.nan)
+        if simulation.link_weights == "tallies" and self._computes:
+            shares = tallied_shares(states, network.graph)
+        steps = np.array([*(node.step for node in simulation.nodes), simulation.position])
+        return pd.DataFrame(
+            {
+                **self._ends(slice(None)),
+                "loss": network.loss,
+                "messages": self._of_links("messages"),
+                "dropped": self._of_links("dropped"),
+                "bytes_sent": self._of_links("bytes_sent"),
+                "delivered": share(traffic.chunks_delivered, traffic.chunks),
+                "q_hat": self._rates(),
+                **self._ages(),
+                "max_aoi": np.maximum(traffic.highest_peak, traffic.message_age.age(self.now)),
+                "weight": share(shares, steps[network.graph.targets]),
+            }
+        )
+
+    def link_history(self) -> pd.DataFrame:
+        times = [time for time, _ in self._history]
+        values = np.concatenate(
+            [np.empty((len(HISTORY_COLUMNS), 0)), *[each for _, each in self._history]], axis=1
+        )
+        return pd.DataFrame(
+            {
+                "time": np.repeat(times, len(self._followed)),
+                **self._ends(np.tile(self._followed, len(times))),
+                **dict(zip(HISTORY_COLUMNS, values, strict=True)),
+            }
+        )

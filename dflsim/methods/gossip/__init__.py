@@ -1,0 +1,1 @@
+"""Methods for nodes that exchange models with their neighbours."""

@@ -1,0 +1,196 @@
+"""Push-Sum (Assran et al., 2019) and its variants.
+
+A node's numerator x and weight y are kept as the model x / y and log y. Adding numerators is then a convex
+mix, and nothing underflows however far y drains. y is kept per chunk, so that a lost chunk takes its
+weight with it.
+"""
+
+import math
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from dflsim.core.framing import unpack
+from dflsim.core.messages import Message, Payload
+from dflsim.core.node import Node
+from dflsim.core.operations import Part, Program, Version
+from dflsim.methods.compression import Compressor
+from dflsim.methods.inbox import Queue
+from dflsim.methods.protocol import Agent, Aggregator, Probe, Setup
+
+Logs = NDArray[np.float64]
+NOTHING = -1e300
+"""The log of no weight. Being finite, it subtracts from itself without a NaN."""
+
+
+@dataclass(slots=True, eq=False)
+class Share:
+    part: Part
+    log_y: Logs
+
+
+def add_shares(program: Program, shares: Sequence[Share]) -> tuple[Version, Logs, NDArray[np.float64]]:
+    """The model and log y of the sum, and each share's weight in it, per chunk."""
+    logs = np.array([share.log_y for share in shares])
+    largest = logs.max(0)
+    weights = np.exp(logs - largest)
+    total = weights.sum(0)
+    weights /= total
+    return program.mix([share.part for share in shares], weights), largest + np.log(total), weights
+
+
+class PushSum(Aggregator, kind="push_sum"):
+    """Adds the local update to x, keeps one share in out-degree + 1, and adds each arriving share once."""
+
+    needs_every_message = True
+    scales_updates: ClassVar[bool] = False
+
+    def agents(self, setup: Setup) -> Sequence[Agent]:
+        return [PushSumAgent(node, setup.initial[node.index], self.scales_updates) for node in setup.nodes]
+
+    def objection(self, compressor: Compressor, with_server: bool) -> str | None:
+        return None if compressor.kind == "none" else "its shares of numerator and weight must add up whole"
+
+    def measure(self, probe: Probe) -> dict[str, float]:
+        """The total weight, which starts at the number of nodes, as a mean over chunks."""
+        logs = [log_y for agent in probe.agents if isinstance(agent, PushSumAgent) for log_y in agent.held()]
+        if self.needs_every_message:
+            logs += [payload.extra for payload in probe.in_flight()]
+        log_total = float(special.logsumexp(np.array(logs))) - math.log(len(logs[0]))
+        return {"push_sum_weight": math.exp(log_total), "push_sum_log10_weight": log_total / math.log(10)}
+
+
+class ScaledPushSum(PushSum, kind="push_sum_scaled"):
+    """Multiplies the local update by y first: stable however small y gets, but biased by y."""
+
+    scales_updates = True
+
+
+class RobustPushSum(ScaledPushSum, kind="robust_push_sum"):
+    """Sends running sums, so that what one message loses the next makes up (Spiridonoff et al., 2020)."""
+
+    needs_every_message = False
+    models_per_link = 1
+
+    def agents(self, setup: Setup) -> Sequence[Agent]:
+        agents = [RobustAgent(node, setup.initial[node.index]) for node in setup.nodes]
+        ends = zip(setup.graph.sources.tolist(), setup.graph.targets.tolist(), strict=True)
+        for link, (source, target) in enumerate(ends):
+            agents[target].debts[link] = debt = Debt(setup.program)
+            agents[source].credits.append(debt)
+        return agents
+
+
+class PushSumAgent(Agent):
+    def __init__(self, node: Node, model: Version, scales_updates: bool) -> None:
+        super().__init__(node, model, Queue())
+        self._scales_updates, self._updated = scales_updates, model
+        self._log_y: Logs = np.zeros(self.program.layout.dense.chunks)
+
+    def publish(self) -> Payload:
+        node, self._updated = self.node, self.node.train(self.model)
+        # With no update, a large gain would only magnify rounding.
+        if node.samples and node.lr and not self._scales_updates:
+            # Past float32's range the gain is infinite anyway, and the run has diverged.
+            self._updated = self.program.stretch(self.model, self._updated, np.exp(-self._log_y.clip(-100)))
+        self._log_y = self._log_y - math.log(node.out_degree + 1)
+        return node.payload(node.claim(self._updated), extra=self._log_y)
+
+    def forget(self, link: int) -> None:
+        """Shares that have arrived belong to this node, whatever becomes of their sender."""
+
+    def _shares(self, messages: Sequence[Message]) -> list[Share]:
+        arrived = unpack([message.bits for message in messages], len(self._log_y))
+        logs = np.where(arrived, [message.payload.extra for message in messages], NOTHING)
+        return list(map(Share, messages, logs))
+
+    def aggregate(self) -> None:
+        self.model = self._updated
+        if messages := self.inbox.read(self.node.clock):
+            own = Share(self.program.whole(self.model), self._log_y)
+            self.model, self._log_y, weights = add_shares(self.program, [own, *self._shares(messages)])
+            self.node.explain(messages, weights[1:])
+
+    def held(self) -> Iterator[Logs]:
+        yield self._log_y
+        if self.inbox.held:
+            yield from (share.log_y for share in self._shares(list(self.inbox.held.values())))
+
+
+class Debt:
+    """The shares put on one link that its receiver has not yet got.
+
+    Their sum is the sender's running sum less the last value seen of it. Keeping that difference, and not
+    the two ever-growing sums, loses no precision.
+    """
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self.unsettled: deque[Payload] = deque()
+        self.owed: list[Share] = []
+        """At most one share: the sum of the settled ones, in the chunks that have not arrived since."""
+        self._missed: set[int] = set()
+
+    def settle(self, step: int) -> Share | None:
+        """Adds up what is owed until this step. None if a later message has already done so."""
+        if not self.unsettled or self.unsettled[0].step > step:
+            return None
+        while self.unsettled and self.unsettled[0].step <= step:
+            payload = self.unsettled.popleft()
+            self._missed.discard(payload.step)
+            self.owed.append(Share(self._program.whole(payload.model), payload.extra))
+        if len(self.owed) > 1:
+            model, log_y, _ = add_shares(self._program, self.owed)
+            self.owed = [Share(self._program.whole(model), log_y)]
+        return self.owed[0]
+
+    def miss(self, step: int) -> None:
+        if self.unsettled and self.unsettled[0].step <= step:
+            self._missed.add(step)
+        while self.unsettled and self.unsettled[0].step in self._missed:
+            self.settle(self.unsettled[0].step)
+
+
+class RobustAgent(PushSumAgent):
+    def __init__(self, node: Node, model: Version) -> None:
+        super().__init__(node, model, scales_updates=True)
+        self.debts: dict[int, Debt] = {}
+        self.credits: list[Debt] = []
+
+    def publish(self) -> Payload:
+        payload = super().publish()
+        for debt in self.credits:
+            debt.unsettled.append(payload)
+        return payload
+
+    def missed(self, link: int, payload: Payload) -> None:
+        self.debts[link].miss(payload.step)
+
+    def receive(self, message: Message) -> None:
+        debt = self.debts[message.link]
+        if owed := debt.settle(message.step):
+            sent = message.payload
+            difference = Payload(
+                owed.part.model,
+                sent.framing,
+                sent.sender,
+                sent.step,
+                sent.samples,
+                sent.degree,
+                sent.stamp,
+                owed.log_y,
+            )
+            self.inbox.offer(Message(difference, message.link, message.sequence, message.bits, message.born))
+            rest = Share(owed.part, np.where(message.mask, NOTHING, owed.log_y))
+            debt.owed = [rest] if message.completeness < 1 else []
+
+    def held(self) -> Iterator[Logs]:
+        yield from super().held()
+        for debt in self.debts.values():
+            yield from (share.log_y for share in debt.owed)
+            yield from (payload.extra for payload in debt.unsettled)

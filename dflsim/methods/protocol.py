@@ -1,0 +1,147 @@
+"""What the engine asks of a method: agents in gossip, a coordinator with a server."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dflsim.components import Component
+from dflsim.core.framing import Framing
+from dflsim.core.messages import Message, Payload
+from dflsim.core.node import Node
+from dflsim.core.operations import Owner, Program, Tensors, Version
+from dflsim.core.streams import stream
+from dflsim.methods.compression import Compressor, Feedback
+from dflsim.methods.compression.feedback import NoFeedback
+from dflsim.methods.inbox import Inbox
+from dflsim.network.graph import Graph
+
+SERVER = "server"
+"""The owner of the server's state."""
+
+LINK_SHARES = "link shares"
+"""The name of a tally in a receiver's state: the shares of each in-link, summed over steps."""
+
+LinkWeights = Literal["mixes", "tallies", "unknown"]
+"""Where the links' `weight` can be read from."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a method is given before the run starts."""
+
+    program: Program
+    graph: Graph
+    delivery: NDArray[np.float64]
+    nodes: list[Node]
+    initial: list[Version]
+    compressor: Compressor
+    framing: Framing
+    """Of the compressor's messages."""
+    local_steps: int
+    server_lr: float
+
+    @property
+    def feedback(self) -> Feedback:
+        return self.compressor.feedback or NoFeedback()
+
+
+def compression_stream(node: Node) -> np.random.Generator:
+    return stream(node.seed, "compression", node.index, node.step)
+
+
+class Agent:
+    """One node's part in gossip. At each step the engine calls `publish`, sends, and calls `aggregate`."""
+
+    link_weights: ClassVar[LinkWeights] = "mixes"
+
+    def __init__(self, node: Node, model: Version, inbox: Inbox) -> None:
+        self.node, self.program, self.inbox = node, node.program, inbox
+        self.model = model
+        """As of the last aggregation."""
+
+    def publish(self) -> Payload:
+        """Finishes the local training, and returns what goes on every out-link."""
+        raise NotImplementedError
+
+    def aggregate(self) -> None:
+        raise NotImplementedError
+
+    def receive(self, message: Message) -> None:
+        self.inbox.offer(message)
+
+    def forget(self, link: int) -> None:
+        """The link or its sender has gone down."""
+        self.inbox.forget(link)
+
+    def missed(self, link: int, payload: Payload) -> None:
+        """Nothing of this payload will arrive. For freeing memory only: a real node would not know."""
+
+
+class Coordinator:
+    """The server and its clients' part in rounds."""
+
+    link_weights: LinkWeights = "unknown"
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup, self.program, self.model = setup, setup.program, setup.initial[0]
+
+    def upload(self, client: Node) -> list[Payload]:
+        """Trains the client, and returns what it sends."""
+        raise NotImplementedError
+
+    def aggregate(self, messages: Sequence[Message], participants: int, lr: float) -> Any:
+        """Ends a round in which `participants` trained at rate `lr`. May return weights for the trace."""
+        raise NotImplementedError
+
+    def evaluated(self) -> Version:
+        return self.model
+
+
+@dataclass(frozen=True)
+class Probe:
+    """What a method may look at for figures of its own."""
+
+    agents: Sequence[Agent]
+    in_flight: Callable[[], Sequence[Payload]]
+    """A payload comes once for each link on which it is waiting or under way."""
+    states: Mapping[Owner, Tensors]
+    """Empty if nothing is trained."""
+    node_count: int
+
+
+class Aggregator(Component, family="aggregator"):
+    """How nodes combine their models."""
+
+    default_kind = "dflaa"
+    needs_every_message: ClassVar[bool] = False
+    """Whether a busy link must queue messages, since a newer one does not make up for an older."""
+    takes_feedback: ClassVar[bool] = True
+    """False for methods with their own memory of what compression left out."""
+    models_per_link: ClassVar[int] = 0
+    models_per_client: ClassVar[int] = 0
+    """What the method stores, for the estimate of memory."""
+
+    def agents(self, setup: Setup) -> Sequence[Agent]:
+        raise NotImplementedError
+
+    def coordinator(self, setup: Setup) -> Coordinator:
+        raise NotImplementedError
+
+    def objection(self, compressor: Compressor, with_server: bool) -> str | None:
+        """Why the method has no meaning with this compressor, if it has none."""
+        return None if compressor.kind == "none" else "it exchanges whole models"
+
+    def works(self, with_server: bool) -> bool:
+        entry = "coordinator" if with_server else "agents"
+        return getattr(type(self), entry) is not getattr(Aggregator, entry)
+
+    def review(self, graph: Graph, delivery: NDArray[np.float64], chunks: int) -> list[str]:
+        """Warnings about gossip over this network. Raises InputError if the method cannot run on it."""
+        return []
+
+    def measure(self, probe: Probe) -> dict[str, float]:
+        """Figures for metrics.csv."""
+        return {}

@@ -1,0 +1,1 @@
+"""Methods for rounds with a server."""

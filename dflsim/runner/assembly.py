@@ -1,0 +1,72 @@
+"""Puts a scenario's simulation together."""
+
+from collections.abc import Sequence
+from itertools import compress
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dflsim.core.messages import SECOND, nanoseconds
+from dflsim.core.node import Node
+from dflsim.core.operations import Program
+from dflsim.engine.gossip import Gossip
+from dflsim.engine.rounds import Rounds
+from dflsim.engine.simulation import Plan, Simulation
+from dflsim.methods.protocol import Setup
+from dflsim.network.network import Network
+from dflsim.scenario.schema import Scenario
+
+DEFAULT_EVALUATIONS = 10
+DEFAULT_QUEUE = 100
+
+
+def assemble(
+    scenario: Scenario,
+    network: Network,
+    program: Program,
+    samples: Sequence[int],
+    honest: NDArray[np.bool_],
+    window_steps: int,
+) -> Simulation:
+    graph, server, count = network.graph, scenario.server, network.node_count
+    in_degrees, out_degrees = (
+        np.bincount(ends, minlength=count).tolist() for ends in (graph.targets, graph.sources)
+    )
+    nodes = [Node(program, scenario.seed, i, samples[i], in_degrees[i], out_degrees[i]) for i in range(count)]
+    shared = scenario.model.init == "shared"
+    setup = Setup(
+        program=program,
+        graph=graph,
+        delivery=network.delivery,
+        nodes=nodes,
+        initial=[program.initialize(0)] * count if shared else [program.initialize(i) for i in range(count)],
+        compressor=scenario.compression,
+        framing=scenario.compression.framing(program.layout),
+        local_steps=scenario.train.steps,
+        server_lr=server.lr if server else 1.0,
+    )
+    plan = _plan(scenario, window_steps)
+    simulation: Simulation
+    if server:
+        simulation = Rounds(network, setup, plan, scenario.aggregator.coordinator(setup), server.sample)
+    else:
+        simulation = Gossip(
+            network, setup, plan, scenario.aggregator.agents(setup), scenario.ties == "together"
+        )
+    for attacker in np.flatnonzero(~honest):
+        scenario.attack.recruit(nodes[attacker], lambda: list(compress(simulation.models(), honest)))
+    return simulation
+
+
+def _plan(scenario: Scenario, window_steps: int) -> Plan:
+    unit = 1 if scenario.server else SECOND
+    horizon = scenario.server.rounds if scenario.server else nanoseconds(scenario.duration or 0)
+    every = round(scenario.eval.every * unit) if scenario.eval.every else -(-horizon // DEFAULT_EVALUATIONS)
+    rate, lr = scenario.train.schedule.rate, scenario.train.lr
+    return Plan(
+        horizon=horizon,
+        evaluate_every=every,
+        learning_rate=lambda position: rate(lr, position / unit, horizon / unit),
+        queue=scenario.queue_length,
+        window_steps=window_steps,
+    )

@@ -1,0 +1,178 @@
+"""Runs a scenario, with all that surrounds it: the device, the folder, checkpoints and Ctrl-C."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import joblib
+import torch
+
+from dflsim.compute.scheduler import Threads
+from dflsim.errors import InputError, suggestion
+from dflsim.measure.evaluation import Callback
+from dflsim.results.aggregation_log import AggregationLog
+from dflsim.results.files import locked, replacing
+from dflsim.results.run import MODELS, TRACE, RunResult
+from dflsim.runner.folder import Checkpoints, claim, is_finished, save_tensors
+from dflsim.runner.garbage import Collector
+from dflsim.runner.loop import Run
+from dflsim.scenario.estimate import estimate
+from dflsim.scenario.identity import identity
+from dflsim.scenario.loading import dump_scenario
+from dflsim.scenario.schema import Scenario
+
+DEVICES = ("auto", "cpu", "cuda")
+
+
+def resolve_device(name: str) -> str:
+    if name not in DEVICES:
+        raise InputError(f"unknown device '{name}'; {suggestion(name, DEVICES)}")
+    if name == "cuda" and not torch.cuda.is_available():
+        raise InputError("device cuda: PyTorch finds no CUDA device here; use cpu or auto")
+    return "cuda" if name != "cpu" and torch.cuda.is_available() else "cpu"
+
+
+def run_scenario(
+    scenario: Scenario,
+    out: Path | None,
+    *,
+    train: bool = True,
+    device: str = "auto",
+    threads: int | None = None,
+    callbacks: Sequence[Callback] = (),
+    progress: Callable[[float], None] | None = None,
+) -> RunResult:
+    """Runs the scenario, resumes it from `out`, or returns the result that is already there."""
+    with Collector() as collector:
+        return _run(scenario, out, train, resolve_device(device), threads, callbacks, progress, collector)
+
+
+def _run(
+    scenario: Scenario,
+    out: Path | None,
+    train: bool,
+    device: str,
+    threads: int | None,
+    callbacks: Sequence[Callback],
+    progress: Callable[[float], None] | None,
+    collector: Collector,
+) -> RunResult:
+    began, sizes = time.perf_counter(), estimate(scenario, train)
+    if threads is not None and threads < 1:
+        raise InputError(f"threads: must be 1 or more, not {threads}")
+    if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
+        raise InputError("callbacks: expected a list of functions, such as callbacks=[measure]")
+    if out is None and (scenario.record.trace or scenario.record.models):
+        raise InputError("record.trace and record.models write files, so the run needs a folder (`out`)")
+    with ExitStack() as stack:
+        who = {}
+        if out is not None:
+            stack.enter_context(locked(out))
+            who = identity(scenario, device, train, callbacks)
+            if is_finished(out, who):
+                return RunResult.load(out)
+        if shortage := sizes.shortage(device):
+            raise InputError(shortage)
+        reading = time.perf_counter()
+        data = scenario.data.load(scenario.seed, sizes.nodes) if train else None
+        began += time.perf_counter() - reading
+
+        stack.enter_context(_exact_arithmetic(device))
+        workers = stack.enter_context(Threads(threads or joblib.cpu_count(only_physical_cores=True)))
+        run = Run(scenario, sizes, data, device if train else "cpu", workers, callbacks)
+        stack.enter_context(closing(run.recorder.influence))
+        checkpoints = Checkpoints(out) if out is not None and run.can_checkpoint else None
+        if checkpoints is not None and (saved := checkpoints.progress()):
+            began -= saved["wall_seconds"]
+        if out is not None:
+            claim(out, who, dump_scenario(scenario))
+
+        status = "complete"
+        with (
+            _tracing(run, out if scenario.record.trace else None) as flush,
+            _deferred_interrupt() as interrupt,
+        ):
+            for share in run.advance(checkpoints):
+                flush()
+                collector.between_windows()
+                if share is None:
+                    continue
+                if progress is not None:
+                    progress(share)
+                if checkpoints is not None and share < 1 and (checkpoints.due or interrupt.is_set()):
+                    run.save(checkpoints, time.perf_counter() - began)
+                if interrupt.is_set() and share < 1:
+                    status = "interrupted"
+                    break
+
+        result = run.result("diverged" if run.diverged else status)
+        if out is not None:
+            result.write_tables(out)
+            if scenario.record.models and train:
+                save_tensors(out / MODELS, run.models())
+        result.summary["wall_seconds"] = time.perf_counter() - began
+        if out is not None:
+            result.write_summary(out)
+        if checkpoints is not None and status != "interrupted":
+            checkpoints.discard()
+    if interrupt.is_set():
+        raise KeyboardInterrupt
+    return result
+
+
+@contextmanager
+def _tracing(run: Run, folder: Path | None) -> Iterator[Callable[[], None]]:
+    """Yields what writes the rows so far."""
+    if folder is None:
+        yield lambda: None
+        return
+    simulation = run.simulation
+    with (
+        replacing(folder / TRACE) as path,
+        closing(
+            AggregationLog(path, simulation.network.graph.names, lambda: simulation.timeline.now)
+        ) as trace,
+    ):
+        for node in simulation.nodes:
+            node.observer = trace.observe
+        yield trace.flush
+
+
+@contextmanager
+def _deferred_interrupt() -> Iterator[threading.Event]:
+    """The first Ctrl-C only sets the event, so the run can stop between windows. A second stops it now."""
+    interrupt = threading.Event()
+    if threading.current_thread() is not threading.main_thread() or (
+        signal.getsignal(signal.SIGINT) is not signal.default_int_handler
+    ):
+        yield interrupt
+        return
+
+    def defer(*_: object) -> None:
+        interrupt.set()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    signal.signal(signal.SIGINT, defer)
+    try:
+        yield interrupt
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@contextmanager
+def _exact_arithmetic(device: str) -> Iterator[None]:
+    """Keeps CUDA in float32: by default its convolutions round to TF32."""
+    cudnn: Any = torch.backends.cudnn
+    backends = (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn) if device == "cuda" else ()
+    before = [backend.fp32_precision for backend in backends]
+    for backend in backends:
+        backend.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        for backend, precision in zip(backends, before, strict=True):
+            backend.fp32_precision = precision
