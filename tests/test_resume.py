@@ -14,7 +14,7 @@ import torch
 from small_runs import HARSH, SMALL, assert_same, chunks, run
 
 import dflsim
-from dflsim.runner import folder
+from dflsim.runner import checkpoint
 from dflsim.runner.running import run_scenario
 from dflsim.scenario.loading import dump_scenario, load_scenario
 
@@ -57,7 +57,7 @@ def interrupt(scenario, out, windows, **options):
 
 @pytest.fixture
 def constant_checkpoints(monkeypatch):
-    monkeypatch.setattr(folder.Checkpoints, "due", True)
+    monkeypatch.setattr(checkpoint.Checkpoints, "due", True)
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_resuming_after_ctrl_c_gives_every_table_again(tmp_path, scenario):
     assert_same(resumed, whole)
     pd.testing.assert_frame_equal(resumed.trace, whole.trace)
     assert (out / "models.safetensors").read_bytes() == (whole.folder / "models.safetensors").read_bytes()
-    assert not (out / folder.CHECKPOINT).exists()
+    assert not (out / checkpoint.CHECKPOINT).exists()
 
 
 @pytest.mark.parametrize("keys", [{"ties": "together"}, {"compression": "topk", "link": {"latency": 1.5}}])
@@ -119,9 +119,9 @@ def test_an_interrupted_run_without_training_starts_again(tmp_path):
 
 STALLING = """
 import sys, dflsim
-from dflsim.runner import folder
+from dflsim.runner import checkpoint
 
-save = folder.safetensors.numpy.save_file
+save = checkpoint.safetensors.numpy.save_file
 def save_or_stall(arrays, path, metadata):
     if next(stalls):
         path.write_bytes(b"half a checkpoint")
@@ -130,7 +130,7 @@ def save_or_stall(arrays, path, metadata):
     save(arrays, path, metadata)
 
 stalls = iter([False, False, True])
-folder.safetensors.numpy.save_file, folder.Checkpoints.due = save_or_stall, True
+checkpoint.safetensors.numpy.save_file, checkpoint.Checkpoints.due = save_or_stall, True
 dflsim.run("s.yaml", "out", device="cpu")
 """
 
@@ -147,7 +147,7 @@ def test_a_process_holds_its_folder_until_it_is_killed(tmp_path):
             process.kill()
     with pytest.raises(dflsim.InputError, match="run it again to resume"):
         dflsim.load(out)
-    assert folder.Checkpoints(out).progress()["windows"] == 2
+    assert checkpoint.Checkpoints(out).progress()["windows"] == 2
     assert_same(run(GOSSIP, out), run(GOSSIP))
     assert not list(out.glob(".*partial"))
 
@@ -172,7 +172,7 @@ def test_resuming_after_a_full_disk(tmp_path, monkeypatch, files):
 
 def test_a_damaged_checkpoint_is_named(tmp_path):
     interrupt(GOSSIP, tmp_path, 2)
-    path = tmp_path / folder.CHECKPOINT
+    path = tmp_path / checkpoint.CHECKPOINT
     path.write_bytes(path.read_bytes()[:-100])
     with pytest.raises(dflsim.InputError, match=r"checkpoint\.safetensors: it is damaged"):
         run(GOSSIP, tmp_path)

@@ -6,8 +6,9 @@ import pandas as pd
 
 from dflsim.cli.display import complain, progress_bar, show_table, shown
 from dflsim.results.sweep import SweepResult
+from dflsim.runner.finding import RunFolders
 from dflsim.runner.running import resolve_device, run_scenario
-from dflsim.scenario.identity import digest, identity
+from dflsim.scenario.identity import identity
 from dflsim.scenario.loading import read_document
 from dflsim.sweeps.plan import plan_sweep
 from dflsim.sweeps.running import run_sweep
@@ -34,7 +35,7 @@ def run_once(
 ) -> None:
     document = read_document(name, sets)
     scenario, device = document.single_run(), resolve_device(device)
-    out = out or Path("runs", f"{document.name}-{digest(identity(scenario, device, train))[:8]}")
+    out = out or RunFolders(Path("runs"), 8).folder_for(document.name, identity(scenario, device, train))
     with progress_bar() as progress:
         result = run_scenario(scenario, out, train=train, device=device, threads=threads, progress=progress)
     figures = {key: shown(result.summary.get(key), key) for key in HEADLINE}

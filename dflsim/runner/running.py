@@ -6,18 +6,19 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any
 
 import joblib
 import torch
 
+from dflsim.compute.precision import exact_arithmetic
 from dflsim.compute.scheduler import Threads
 from dflsim.errors import InputError, suggestion
 from dflsim.measure.evaluation import Callback
 from dflsim.results.aggregation_log import AggregationLog
 from dflsim.results.files import locked, replacing
 from dflsim.results.run import MODELS, TRACE, RunResult
-from dflsim.runner.folder import Checkpoints, claim, is_finished, save_tensors
+from dflsim.runner.checkpoint import Checkpoints, save_tensors
+from dflsim.runner.folder import claim, is_finished
 from dflsim.runner.garbage import Collector
 from dflsim.runner.loop import Run
 from dflsim.scenario.estimate import estimate
@@ -81,7 +82,7 @@ def _run(
         data = scenario.data.load(scenario.seed, sizes.nodes) if train else None
         began += time.perf_counter() - reading
 
-        stack.enter_context(_exact_arithmetic(device))
+        stack.enter_context(exact_arithmetic(device))
         workers = stack.enter_context(Threads(threads or joblib.cpu_count(only_physical_cores=True)))
         run = Run(scenario, sizes, data, device if train else "cpu", workers, callbacks)
         stack.enter_context(closing(run.recorder.influence))
@@ -161,18 +162,3 @@ def _deferred_interrupt() -> Iterator[threading.Event]:
         yield interrupt
     finally:
         signal.signal(signal.SIGINT, signal.default_int_handler)
-
-
-@contextmanager
-def _exact_arithmetic(device: str) -> Iterator[None]:
-    """Keeps CUDA in float32: by default its convolutions round to TF32."""
-    cudnn: Any = torch.backends.cudnn
-    backends = (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn) if device == "cuda" else ()
-    before = [backend.fp32_precision for backend in backends]
-    for backend in backends:
-        backend.fp32_precision = "ieee"
-    try:
-        yield
-    finally:
-        for backend, precision in zip(backends, before, strict=True):
-            backend.fp32_precision = precision

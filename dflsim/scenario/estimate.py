@@ -4,12 +4,12 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-import psutil
 import torch
 from numpy.typing import NDArray
 
 from dflsim.config.quantities import MAX_SECONDS, Quantity, draw
 from dflsim.core.framing import Layout
+from dflsim.core.machine import total_memory
 from dflsim.errors import InputError
 from dflsim.learning.flat import measure_layout
 from dflsim.network.churn import UpAndDown
@@ -63,7 +63,7 @@ class Estimate:
             (
                 "memory",
                 self.memory_bytes if device == "cpu" else self.network_bytes,
-                psutil.virtual_memory().total,
+                total_memory(),
             )
         ]
         if device == "cuda":

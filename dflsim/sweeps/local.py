@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
 import joblib
-import psutil
 import torch
 
+from dflsim.core.machine import free_memory
 from dflsim.scenario.estimate import PROCESS_BYTES, Estimate
 from dflsim.sweeps.jobs import Finished, Job, attempt
 from dflsim.sweeps.worker import Outcome, Worker, WorkerDied
@@ -68,5 +68,5 @@ def _workers(jobs: list[Job], asked: int | None) -> Iterator[Worker]:
     gpu_bytes = [torch.cuda.get_device_properties(gpu).total_memory for gpu in gpus]
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, gpus))).split(",")
     needs = [job.estimate for job in jobs]
-    for index in range(worker_count(asked, needs, psutil.virtual_memory().available, gpu_bytes)):
+    for index in range(worker_count(asked, needs, free_memory(), gpu_bytes)):
         yield Worker({"CUDA_VISIBLE_DEVICES": visible[index % len(gpus)]} if gpus else {})

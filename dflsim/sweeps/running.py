@@ -13,9 +13,10 @@ from dflsim.errors import InputError, ScenarioWarning
 from dflsim.results.files import locked, read_json, write_atomically
 from dflsim.results.run import SUMMARY
 from dflsim.results.sweep import MANIFEST, TABLE, SweepResult
+from dflsim.runner.finding import RunFolders
 from dflsim.runner.folder import IDENTITY
 from dflsim.runner.running import resolve_device
-from dflsim.scenario.identity import differences, digest, identity
+from dflsim.scenario.identity import differences, identity
 from dflsim.sweeps.cluster import cluster_device, connected, run_on_cluster
 from dflsim.sweeps.jobs import Job
 from dflsim.sweeps.local import run_here, run_in_workers
@@ -78,13 +79,14 @@ def _refuse_other_contents(folder: Path) -> None:
 def _jobs(plan: Plan, folder: Path, device: str, train: bool, callbacks: Sequence[Any]) -> list[Job]:
     """A job for each cell; equal cells share one. Its folder follows from its identity, so is never stale."""
     hash_file = functools.cache(file_digest)
-    distinct: dict[str, Job] = {}
+    distinct: dict[Path, Job] = {}
+    folders = RunFolders(folder / "runs", 16)
     jobs = []
     for cell in plan.cells:
         planned = identity(cell.scenario, device, train, callbacks, hash_file)
-        name = f"seed{cell.scenario.seed}-{digest(planned)[:16]}"
-        job = Job(cell.scenario, planned, folder / "runs" / name, cell.estimate, callbacks)
-        jobs.append(distinct.setdefault(name, job))
+        place = folders.folder_for(f"seed{cell.scenario.seed}", planned)
+        job = Job(cell.scenario, planned, place, cell.estimate, callbacks)
+        jobs.append(distinct.setdefault(place, job))
     return jobs
 
 
