@@ -30,7 +30,7 @@ from dflsim.methods.protocol import Probe
 from dflsim.results.files import finite_or_none
 from dflsim.results.run import FORMAT, RunResult
 from dflsim.runner.assembly import assemble
-from dflsim.runner.folder import Checkpoints
+from dflsim.runner.checkpoint import Checkpoints
 from dflsim.runner.summary import VERSIONS, class_table, influence_summary, learning_summary
 from dflsim.scenario.build import build_network, review
 from dflsim.scenario.estimate import Estimate, follows_coordinates
