@@ -13,7 +13,7 @@ from torchvision.datasets import cifar, mnist, utils
 
 from dflsim.errors import InputError, ScenarioWarning
 from dflsim.learning.data import DataShape, as_inputs
-from dflsim.learning.datasets import base, published
+from dflsim.learning.datasets import memory, published
 from dflsim.learning.settings import DataSettings
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*the published set has")
@@ -39,7 +39,7 @@ def downloads(tmp_path, monkeypatch):
 
     monkeypatch.setenv("DFLSIM_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(published, "DEBIAN_FASHION_MNIST", tmp_path / "fashion-mnist")
-    monkeypatch.setattr(base, "_loaded", {})
+    monkeypatch.setattr(memory, "_loaded", {})
     for module in (utils, mnist, cifar):
         monkeypatch.setattr(module, "download_and_extract_archive", offline)
     return asked
@@ -199,14 +199,14 @@ def test_files_are_decoded_once_and_never_served_stale(tmp_path, monkeypatch):
     first, second = write_idx(tmp_path / "a/MNIST/raw"), write_idx(tmp_path / "b/MNIST/raw", seed=1)
     assert load("mnist", tmp_path / "a") is load("mnist", tmp_path / "a")
     assert np.array_equal(load("mnist", tmp_path / "b").train_x[:, 0], second)
-    base._loaded.clear()
+    memory._loaded.clear()
     with monkeypatch.context() as patch:
         patch.delattr(published, "_read_idx")
         assert np.array_equal(load("mnist", tmp_path / "a").train_x[:, 0], first)
     edited = write_idx(tmp_path / "a/MNIST/raw", rows=7, seed=2)
     assert np.array_equal(load("mnist", tmp_path / "a").train_x[:, 0], edited)
     load("mnist", tmp_path / "b")
-    assert len(base._loaded) == base.KEPT_IN_MEMORY
+    assert len(memory._loaded) == memory.KEPT_IN_MEMORY
 
 
 def test_a_damaged_cache_is_made_again(tmp_path):
@@ -214,7 +214,7 @@ def test_a_damaged_cache_is_made_again(tmp_path):
     load("mnist", tmp_path)
     (cached,) = (tmp_path / "cache").glob("*.npz")
     cached.write_bytes(cached.read_bytes()[:999])
-    base._loaded.clear()
+    memory._loaded.clear()
     assert np.array_equal(load("mnist", tmp_path).train_x[:, 0], images)
 
 
@@ -232,3 +232,39 @@ def test_wrong_files_and_folders_are_refused(tmp_path):
         load("mnist", tmp_path)
     with pytest.raises(ValueError, match="no such folder"):
         load("mnist", tmp_path / "nowhere")
+
+
+def test_contents_follow_the_rows_and_not_the_files(tmp_path, downloads, monkeypatch):
+    def contents(root):
+        return DataSettings(dataset="mnist", root=root).contents(0, 3)
+
+    assert contents(tmp_path) is contents(None) is None
+    write_idx(tmp_path / "a/MNIST/raw")
+    write_idx(tmp_path / "cache/downloads/MNIST/raw", suffix=".gz")
+    first = contents(tmp_path / "a")
+    (tmp_path / "a").rename(tmp_path / "b")
+    assert first == contents(tmp_path / "b") == contents(None)
+    write_idx(tmp_path / "b/MNIST/raw", seed=1)
+    assert contents(tmp_path / "b") not in (first, None)
+    monkeypatch.delattr(published, "_read_idx")
+    assert contents(None) == first
+    assert not downloads
+    assert {DataSettings(dataset=name).contents(0, 3) for name in ("digits", "quadratic", "synthetic")} == {
+        ""
+    }
+
+
+@pytest.mark.parametrize("partition", ["iid", "shards", {"kind": "dirichlet", "alpha": 0.05}])
+@pytest.mark.parametrize("dataset", ["digits", "synthetic", "mnist"])
+def test_samples_are_those_of_the_real_split(dataset, partition, tmp_path):
+    write_idx(tmp_path / "MNIST/raw", rows=10)
+    settings = DataSettings(dataset=dataset, root=tmp_path, partition=partition, validation=0.2)
+    samples = settings.samples(4, 3)
+    assert samples == [len(shard) for shard in settings.split(settings.load(4, 3), 4, 3).shards]
+
+
+def test_samples_download_nothing(downloads):
+    assert DataSettings(dataset="cifar10", validation=0.1).samples(0, 7) == [6429] * 4 + [6428] * 3
+    assert DataSettings(dataset="cifar10", partition="dirichlet").samples(0, 7) is None
+    assert DataSettings(dataset="quadratic").samples(0, 3) == [1, 1, 1]
+    assert not downloads

@@ -7,7 +7,7 @@ from numpy.lib.npyio import NpzFile
 from dflsim.errors import InputError, ScenarioWarning
 from dflsim.learning.arrays import to_data
 from dflsim.learning.data import Data, DataShape
-from dflsim.learning.datasets import Dataset
+from dflsim.learning.datasets import Dataset, reading_once
 from dflsim.learning.settings import DataSettings
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (6, 3, 5, 7), np.uint8)
@@ -170,3 +170,29 @@ def test_a_function_takes_the_other_keys():
         Dataset.from_plugin(make, {"kind": "own.py:make"})
     with pytest.raises(InputError, match=r"own\.py:f: expected a dict"):
         Dataset.from_plugin(lambda: None, {"kind": "own.py:f"}).shape(2)
+
+
+def test_a_functions_contents_are_what_it_returns_and_it_is_called_once_in_a_block(tmp_path):
+    def read(name):
+        with (tmp_path / "calls").open("a") as calls:
+            calls.write(".")
+        return arrays(y=np.load(tmp_path / name))
+
+    def cell():
+        return DataSettings(dataset={"kind": read, "name": "labels.npy"})
+
+    np.save(tmp_path / "labels.npy", LABELS)
+    settings = cell()
+    with reading_once():
+        (first,) = {cell().contents(seed, 3) for seed in range(20)}
+        assert cell().shape(3) == settings.load(0, 3).shape
+    assert (tmp_path / "calls").read_text() == "."
+    assert settings.contents(0, 3) == first
+    np.save(tmp_path / "labels.npy", 2 - LABELS)
+    assert settings.contents(0, 3) != first
+    with reading_once():
+        assert np.array_equal(settings.load(0, 3).train_y, 2 - LABELS)
+
+
+def test_samples_follow_the_owners_of_a_file(saved):
+    assert saved(arrays(owners=[0, 0, 0, 2, 2, 1])).samples(0, 4) == [3, 1, 2, 0]

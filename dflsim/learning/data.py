@@ -1,6 +1,7 @@
 """A data set in memory, and what is known about it before it is read."""
 
-from dataclasses import dataclass
+import hashlib
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
@@ -59,6 +60,26 @@ class Data:
             regression=self.train_y.ndim == 2,
             integer_inputs=self.train_x.dtype == np.int64,
         )
+
+    @cached_property
+    def digest(self) -> str:
+        digest = hashlib.sha256()
+        for name, value in ((each.name, getattr(self, each.name)) for each in fields(self)):
+            if value is not None:
+                array = np.ascontiguousarray(value)
+                digest.update(f"{name} {array.dtype} {array.shape}".encode())
+                digest.update(array.data)
+        return digest.hexdigest()
+
+
+def blank(shape: DataShape) -> Data:
+    """Rows of zeros that take no memory, for dealing out rows that have not been read."""
+    arrays = []
+    for rows in (shape.train_rows, shape.test_rows):
+        targets = (rows, shape.outputs) if shape.regression else (rows,)
+        arrays += [np.broadcast_to(np.float32(0), (rows, *shape.inputs)), np.broadcast_to(0, targets)]
+    train_x, train_y, test_x, test_y = arrays
+    return Data(train_x, train_y, test_x, test_y, classes=shape.outputs)
 
 
 def count_outputs(train_y: NDArray[Any], test_y: NDArray[Any]) -> int:

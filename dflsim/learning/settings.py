@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from dflsim.components import Settings, Written
+from dflsim.components import Settings, Written, plugin_of
 from dflsim.core.streams import stream
 from dflsim.errors import InputError, ScenarioWarning
 from dflsim.learning.augmentation import Augmentation
@@ -76,6 +76,24 @@ class DataSettings(Settings):
 
     def load(self, seed: int, nodes: int) -> Data:
         return self.dataset.load(seed, nodes, self.root)
+
+    def contents(self, seed: int, nodes: int) -> str | None:
+        """A digest of the data that a run would use, for its identity. It downloads nothing.
+
+        It is "" where the keys and the files that they name decide the data, and None where a published
+        set is not on disk. Plan a sweep, and make each run, inside `datasets.reading_once()`: a data
+        function is then called once for all questions, and a run trains on the very rows that it names.
+        """
+        return self.dataset.contents(seed, nodes, self.root)
+
+    def samples(self, seed: int, nodes: int) -> list[int] | None:
+        """Each node's number of training rows, or None if that would take a download."""
+        if plugin_of(self.partition) is None:
+            data = self.dataset.outline(seed, nodes, self.root, self.partition.needs_labels)
+        else:
+            # A user's partition may look at anything.
+            data = self.load(seed, nodes) if self.dataset.is_at_hand(self.root) else None
+        return None if data is None else [len(shard) for shard in self.split(data, seed, nodes).shards]
 
     def validation_rows(self, shape: DataShape) -> int:
         held_out = round(self.validation * shape.train_rows)

@@ -1,12 +1,14 @@
 """What every data set offers."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
 from dflsim.components import Component
+from dflsim.config.fingerprints import fingerprint
 from dflsim.learning.arrays import role_of
 from dflsim.learning.data import Data, DataShape
+from dflsim.learning.datasets.memory import once
 
 
 class Dataset(Component, family="dataset"):
@@ -21,6 +23,23 @@ class Dataset(Component, family="dataset"):
     def shape(self, nodes: int) -> DataShape:
         """The data's shape. Override this to give it without loading them."""
         return self.load(0, nodes, None).shape
+
+    def is_at_hand(self, root: Path | None) -> bool:
+        """Whether `load` needs no download."""
+        return True
+
+    def contents(self, seed: int, nodes: int, root: Path | None) -> str | None:
+        """A digest of whatever decides the rows, beyond the keys and the files that they name."""
+        question = "contents", self._source(), seed, nodes, root
+        return once(question, lambda: self.load(seed, nodes, root).digest)
+
+    def outline(self, seed: int, nodes: int, root: Path | None, labels: bool) -> Data | None:
+        """Data with the true row count and owners and, if asked for, labels; None if not on disk."""
+        return self.load(seed, nodes, root)
+
+    def _source(self) -> Hashable:
+        """Equal for data sets that read the same rows."""
+        return type(self), fingerprint(dict(self))
 
     @classmethod
     def from_shorthand(cls, value: Any) -> Any:
@@ -38,16 +57,3 @@ class Dataset(Component, family="dataset"):
         from dflsim.learning.datasets.users import FunctionDataset
 
         return FunctionDataset.model_validate({**settings, "function": target})
-
-
-KEPT_IN_MEMORY = 2
-_loaded: dict[Hashable, Data] = {}
-
-
-def shared(contents: Hashable, read: Callable[[], Data]) -> Data:
-    """Read once for all the runs of a process. `contents` must change whenever the data would."""
-    data = _loaded.pop(contents, None)
-    while len(_loaded) >= KEPT_IN_MEMORY:
-        del _loaded[next(iter(_loaded))]
-    _loaded[contents] = data = data or read()
-    return data

@@ -1,6 +1,7 @@
 """Data sets that need no file and no download."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
@@ -9,13 +10,21 @@ from numpy.typing import NDArray
 from pydantic import Field, PositiveInt, model_validator
 
 from dflsim.core.streams import stream
-from dflsim.learning.data import Data, DataShape
-from dflsim.learning.datasets.base import Dataset, shared
+from dflsim.learning.data import Data, DataShape, blank
+from dflsim.learning.datasets.base import Dataset
+from dflsim.learning.datasets.memory import shared
 
 MAX_GENERATED_BYTES = 8 * 10**9
 
 
-class Digits(Dataset, kind="digits"):
+class BuiltIn(Dataset):
+    """Its keys, the seed and the number of nodes decide its rows."""
+
+    def contents(self, seed: int, nodes: int, root: Path | None) -> str:
+        return ""
+
+
+class Digits(BuiltIn, kind="digits"):
     """scikit-learn's 1,797 handwritten digits of 8x8 pixels; a fixed fifth of them is the test set."""
 
     def shape(self, nodes: int) -> DataShape:
@@ -23,6 +32,9 @@ class Digits(Dataset, kind="digits"):
 
     def load(self, seed: int, nodes: int, root: Path | None) -> Data:
         return shared("digits", self._read)
+
+    def outline(self, seed: int, nodes: int, root: Path | None, labels: bool) -> Data:
+        return self.load(seed, nodes, root) if labels else blank(self.shape(nodes))
 
     def _read(self) -> Data:
         from sklearn.datasets import load_digits
@@ -33,7 +45,7 @@ class Digits(Dataset, kind="digits"):
         return Data(images[train], labels[train], images[test], labels[test])
 
 
-class Quadratic(Dataset, kind="quadratic"):
+class Quadratic(BuiltIn, kind="quadratic"):
     """Node i minimises |w - b_i|^2 / 2 for its own standard normal b_i. Use it with `model: vector`."""
 
     dimension: int = Field(10, ge=1)
@@ -48,8 +60,11 @@ class Quadratic(Dataset, kind="quadratic"):
         inputs = np.zeros((nodes, 1), np.float32)
         return Data(inputs, targets, inputs, targets, owners=np.arange(nodes))
 
+    def outline(self, seed: int, nodes: int, root: Path | None, labels: bool) -> Data:
+        return replace(blank(self.shape(nodes)), owners=np.arange(nodes))
 
-class Synthetic(Dataset, kind="synthetic"):
+
+class Synthetic(BuiltIn, kind="synthetic"):
     """Generated images, the same for every seed: a coarse pattern for each class, under noise."""
 
     image: tuple[PositiveInt, PositiveInt, PositiveInt] = (1, 28, 28)
@@ -78,6 +93,13 @@ class Synthetic(Dataset, kind="synthetic"):
     def load(self, seed: int, nodes: int, root: Path | None) -> Data:
         return shared(self, self._generate)
 
+    def outline(self, seed: int, nodes: int, root: Path | None, labels: bool) -> Data:
+        train_y = self._labels(self.train_rows, stream(0, "synthetic train"))
+        return replace(blank(self.shape(nodes)), train_y=train_y)
+
+    def _labels(self, rows: int, draws: np.random.Generator) -> NDArray[np.int64]:
+        return draws.permutation(rows) % self.classes
+
     def _generate(self) -> Data:
         channels, height, width = self.image
         levels = stream(0, "synthetic patterns").uniform(0, 255, (self.classes, channels, 4, 4))
@@ -92,7 +114,7 @@ class Synthetic(Dataset, kind="synthetic"):
     def _noisy(
         self, patterns: NDArray[np.uint8], rows: int, draws: np.random.Generator
     ) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
-        labels = draws.permutation(rows) % self.classes
+        labels = self._labels(rows, draws)
         images = draws.integers(0, int(255 * self.noise), (rows, *self.image), np.uint8, endpoint=True)
         images += patterns[labels]
         return images, labels

@@ -4,16 +4,20 @@ import os
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
+from numpy.typing import NDArray
 
 from dflsim.config.fingerprints import fingerprint
 from dflsim.errors import InputError
 from dflsim.learning.arrays import REQUIRED
 from dflsim.learning.data import Data
 from dflsim.version import VERSION
+
+_DAMAGE = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
 
 
 def cache_folder() -> Path:
@@ -42,20 +46,37 @@ def cache_file(name: str, sources: Iterable[Path]) -> Path:
     return cache_folder() / f"{name}-{fingerprint([VERSION, stamps])[:16]}.npz"
 
 
+@dataclass(frozen=True)
+class Summary:
+    """What is asked of a data set far more often than its images."""
+
+    digest: str
+    train_y: NDArray[np.int64]
+    test_rows: int
+
+
 def read_or_decode(file: Path, decode: Callable[[], Data]) -> Data:
     """Call this inside `exclusively`. A cache file that is damaged is made again."""
-    damaged = suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
-    with damaged, file.open("rb") as stream, np.load(stream) as arrays:
-        return Data(*(arrays[role] for role in REQUIRED))
+    with suppress(*_DAMAGE), file.open("rb") as stream, np.load(stream) as arrays:
+        if "digest" in arrays:
+            return Data(*(arrays[role] for role in REQUIRED))
     data, partial = decode(), file.with_suffix(".partial")
     try:
         with partial.open("wb") as output:
-            np.savez(output, **{role: getattr(data, role) for role in REQUIRED})
+            np.savez(output, digest=data.digest, **{role: getattr(data, role) for role in REQUIRED})
         partial.replace(file)
     except OSError as error:
         partial.unlink(missing_ok=True)
         raise _unwritable(error) from error
     return data
+
+
+def summarise(file: Path, decode: Callable[[], Data]) -> Summary:
+    """Call this inside `exclusively`. It reads no image of a set that has been decoded."""
+    with suppress(*_DAMAGE), file.open("rb") as stream, np.load(stream) as arrays:
+        return Summary(str(arrays["digest"]), arrays["train_y"], len(arrays["test_y"]))
+    data = read_or_decode(file, decode)
+    return Summary(data.digest, data.train_y, len(data.test_y))
 
 
 def _unwritable(error: OSError) -> InputError:

@@ -16,9 +16,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dflsim.errors import InputError, ScenarioWarning
-from dflsim.learning.data import Data, DataShape
-from dflsim.learning.datasets.base import Dataset, shared
-from dflsim.learning.datasets.decoded import cache_file, cache_folder, exclusively, read_or_decode
+from dflsim.learning.data import Data, DataShape, blank
+from dflsim.learning.datasets.base import Dataset
+from dflsim.learning.datasets.decoded import (
+    Summary,
+    cache_file,
+    cache_folder,
+    exclusively,
+    read_or_decode,
+    summarise,
+)
+from dflsim.learning.datasets.memory import once, shared
 
 DEBIAN_FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 
@@ -40,6 +48,34 @@ class Published(Dataset):
         with exclusively(self.kind):
             file = cache_file(self.kind, self._files(root) or self._fetch(root))
             return shared(file, lambda: self._checked(read_or_decode(file, lambda: self._decode(root)), root))
+
+    def is_at_hand(self, root: Path | None) -> bool:
+        return bool(self._files(root or self._default_root()))
+
+    def contents(self, seed: int, nodes: int, root: Path | None) -> str | None:
+        # The decoded rows count, so the same set is recognised whether or not its files are zipped.
+        summary = self._summary(root)
+        return summary.digest if summary else None
+
+    def outline(self, seed: int, nodes: int, root: Path | None, labels: bool) -> Data | None:
+        shape = self.shape(nodes)
+        # A user's own folder may hold other rows than the published ones.
+        if (labels or root) and (summary := self._summary(root)):
+            shape = replace(shape, train_rows=len(summary.train_y), test_rows=summary.test_rows)
+            return replace(blank(shape), train_y=summary.train_y)
+        return None if labels else blank(shape)
+
+    def _summary(self, root: Path | None) -> Summary | None:
+        folder = root or self._default_root()
+
+        def read() -> Summary | None:
+            if not self._files(folder):
+                return None
+            with exclusively(self.kind):
+                # Another process may have been downloading them until now.
+                return summarise(cache_file(self.kind, self._files(folder)), lambda: self._decode(folder))
+
+        return once(("summary", self._source(), folder), read)
 
     def _default_root(self) -> Path:
         return cache_folder() / "downloads"

@@ -2,8 +2,9 @@
 
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -16,9 +17,18 @@ from pydantic.json_schema import SkipJsonSchema
 from dflsim.components import InputFile
 from dflsim.config.fingerprints import fingerprint
 from dflsim.errors import InputError
-from dflsim.learning.arrays import REQUIRED, Header, names_by_role, shape_of, tidy_targets, to_data
-from dflsim.learning.data import Data, DataShape
-from dflsim.learning.datasets.base import Dataset, shared
+from dflsim.learning.arrays import (
+    REQUIRED,
+    Header,
+    names_by_role,
+    node_indices,
+    shape_of,
+    tidy_targets,
+    to_data,
+)
+from dflsim.learning.data import Data, DataShape, blank
+from dflsim.learning.datasets.base import Dataset
+from dflsim.learning.datasets.memory import loaded_once, once, shared
 from dflsim.learning.keywords import check_keywords
 
 
@@ -39,6 +49,16 @@ class Npz(Dataset, kind="npz"):
         with self._open() as (file, names):
             checksums = tuple((each.filename, each.file_size, each.CRC) for each in file.zip.infolist())
             return shared(checksums, lambda: to_data({name: file[name] for name in names.values()}))
+
+    def contents(self, seed: int, nodes: int, root: Path | None) -> str:
+        return ""
+
+    def outline(self, seed: int, nodes: int, root: Path | None, labels: bool) -> Data:
+        shape = self.shape(nodes)
+        with self._open() as (file, names):
+            arrays = {role: file[name] for role, name in names.items() if not role.endswith("_x")}
+            owners = node_indices(arrays["owners"], shape.train_rows) if "owners" in arrays else None
+            return replace(blank(shape), train_y=tidy_targets(arrays)[0], owners=owners)
 
     @contextmanager
     def _open(self) -> Iterator[tuple[Any, dict[str, str]]]:
@@ -90,6 +110,9 @@ class Arrays(Dataset, kind="arrays"):
             raise InputError("data.dataset: the arrays changed after the scenario was made; make it again")
         return self.arrays
 
+    def contents(self, seed: int, nodes: int, root: Path | None) -> str:
+        return ""
+
 
 def _fingerprint(data: Data) -> str:
     return fingerprint([getattr(data, name) for name in (*REQUIRED, "owners", "classes")])
@@ -115,10 +138,21 @@ class FunctionDataset(Dataset):
 
     @cached_property
     def _shape(self) -> DataShape:
-        return self.load(0, 0, None).shape
+        return once(("shape", self._source()), lambda: self.load(0, 0, None).shape)
+
+    def contents(self, seed: int, nodes: int, root: Path | None) -> str | None:
+        # The function is given none of these, so one answer serves every cell of a sweep.
+        return super().contents(0, 0, None)
+
+    def _source(self) -> Hashable:
+        # Holding the function keeps its id from being used again.
+        once(("held", id(self.function)), lambda: self.function)
+        return id(self.function), fingerprint(self.model_extra)
 
     def load(self, seed: int, nodes: int, root: Path | None) -> Data:
-        # Called for every run: there is no telling which files it reads, or whether they changed.
+        return loaded_once(self._source(), self._call)
+
+    def _call(self) -> Data:
         returned = self.function(**(self.model_extra or {}))
         try:
             return to_data(returned)
