@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
-from pydantic_core import to_jsonable_python
+from pydantic_core import PydanticUndefined, to_jsonable_python
 
 from dflsim.components import Component, Written, plugin_of
 from dflsim.config.fingerprints import fingerprint
@@ -74,3 +74,31 @@ def walk(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
         )
         for name, each in items:
             yield from walk(each, f"{key}.{name}".lstrip("."))
+
+
+def at_default(value: Any) -> list[str]:
+    """The dotted keys within `value` that have their default, whether they were left out or spelled out."""
+    return [
+        f"{key}.{name}".lstrip(".")
+        for key, section in walk(value)
+        if isinstance(section, BaseModel)
+        for name, each in _items(section)
+        if name in type(section).model_fields and _has_default(section, name, each, {})
+    ]
+
+
+def _has_default(section: BaseModel, name: str, value: Any, written: dict[str, Any]) -> bool:
+    """`written` holds the keys that the default of the whole section gives."""
+    if name in written:
+        default = written[name]
+    elif name not in section.model_fields_set:
+        return True
+    elif field := type(section).model_fields.get(name):
+        default = field.get_default(call_default_factory=True)
+    else:
+        return False
+    if isinstance(value, Component) and isinstance(default, str | dict):
+        default = {"kind": value.default_kind} | ({"kind": default} if isinstance(default, str) else default)
+    if isinstance(value, BaseModel) and isinstance(default, dict):
+        return all(_has_default(value, key, each, default) for key, each in _items(value))
+    return default is not PydanticUndefined and resolved(value) == resolved(default)

@@ -1,0 +1,38 @@
+"""Identities that earlier releases stored, in today's terms.
+
+A key that a stored run lacks did not exist yet, and is taken to have had today's default. Only a key
+whose default is not what older runs did needs an entry in `MEANT`.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+FORMAT = 2
+_PARTS = {"scenario": dict, "files": dict, "plugins": dict, "callbacks": list, "device": str, "train": bool}
+
+
+def _weighting(scenario: dict[str, Any]) -> str:
+    return "equal" if scenario["server"] else "samples"
+
+
+MEANT: dict[str, Callable[[dict[str, Any]], Any]] = {"aggregator[fedavg].weighting": _weighting}
+"""The value that a key had before it existed, given the stored scenario. A kind is in brackets."""
+
+
+def is_identity(stored: Any) -> bool:
+    return isinstance(stored, dict) and all(isinstance(stored.get(part), _PARTS[part]) for part in _PARTS)
+
+
+def upgraded(stored: dict[str, Any]) -> dict[str, Any]:
+    """The identity with every part of today's format. `unrecorded` names what it cannot vouch for."""
+    if "format" in stored:
+        return stored
+    scenario = stored["scenario"]
+    unrecorded = [f"the code of {key}" for key in stored["plugins"]]
+    if scenario["model"]["kind"] == "python":
+        unrecorded.append("the Python object given as model")
+    if stored["callbacks"]:
+        unrecorded.append("the callbacks")
+    if scenario["data"]["root"] is not None and stored["train"]:
+        unrecorded.append("the files under data.root")
+    return {**stored, "format": FORMAT, "fixes": [], "unrecorded": unrecorded}
