@@ -100,12 +100,15 @@ def test_a_mistake_is_one_line_that_names_its_cause(text, parts):
 
 
 def test_a_missing_scenario_suggests_a_neighbour():
-    write("study.yaml", "")
+    write("study.yaml", "{}")
     assert "did you mean 'study.yaml'" in refusal("study.yml")
 
 
-def test_an_empty_file_is_all_defaults():
-    assert load_scenario(write("empty.yaml", "")) == Scenario()
+def test_an_empty_file_is_refused_and_an_empty_mapping_is_all_defaults():
+    for text in ("", "# duration: 5\n"):
+        with pytest.raises(InputError, match="the scenario is empty"):
+            load_scenario(write("empty.yaml", text))
+    assert load_scenario(write("empty.yaml", "{}")) == Scenario()
 
 
 def test_a_bad_override_is_named():
@@ -131,7 +134,7 @@ def test_a_graph_file_brings_its_own_size():
 
 
 def test_a_bundled_name_beside_a_file_of_that_name_warns():
-    write("quickstart.yaml", "")
+    write("quickstart.yaml", "{}")
     with pytest.warns(ScenarioWarning, match="write quickstart.yaml"):
         load_scenario("quickstart")
 

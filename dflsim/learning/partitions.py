@@ -1,5 +1,6 @@
 """Ways of dealing the training rows out to the nodes."""
 
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -7,7 +8,8 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from dflsim.components import Component, InputFile
-from dflsim.config.tables import read_table
+from dflsim.config.tables import Meanings, parsed_once, read_table
+from dflsim.config.tables.table import ROW_LABELS
 from dflsim.errors import InputError
 from dflsim.learning.arrays import node_indices
 from dflsim.learning.data import Data, DataShape
@@ -16,7 +18,7 @@ Rows = NDArray[np.int64]
 
 _COLUMNS = {
     "node": ("owner", "owners", "client", "node id", "owner id", "client id"),
-    "row": ("index", "idx", "sample", "row id", "row index", "sample id", "sample index"),
+    "row": ("index", "idx", "sample", "row id", "row index", "sample id", "sample index", "id", *ROW_LABELS),
 }
 
 
@@ -119,6 +121,8 @@ class File(Partition, kind="file"):
 
     path: InputFile
     """A .npy array, or a CSV with a `node` column and, unless it is in row order, a `row` column."""
+    columns: Meanings = Field(default={})
+    """What a CSV's other columns mean, such as {image_id: row, label: ignore}."""
 
     def check(self, shape: DataShape, nodes: int) -> None:
         self._read(shape.train_rows, nodes)
@@ -127,7 +131,9 @@ class File(Partition, kind="file"):
         return self._read(len(data.train_y), nodes)[rows]
 
     def _read(self, rows: int, nodes: int) -> Rows:
-        listed = self._read_npy() if self.path.suffix.lower() == ".npy" else self._read_table()
+        listed = (
+            self._read_npy() if self.path.suffix.lower() == ".npy" else read_owners(self.path, self.columns)
+        )
         try:
             return within_nodes(node_indices(listed, rows), nodes)
         except InputError as error:
@@ -139,17 +145,23 @@ class File(Partition, kind="file"):
         except (OSError, ValueError) as error:
             raise InputError(f"{self.path}: not an array of numbers from numpy.save ({error})") from error
 
-    def _read_table(self) -> Rows:
-        table = read_table(self.path, _COLUMNS, required=["node"], headerless=["node"])
-        owners = table.integers("node")
-        if "row" not in table:
-            return owners
-        rows = table.integers("row")
-        if (missing := np.setdiff1d(np.arange(len(rows)), rows)).size:
+
+@parsed_once
+def read_owners(path: Path, meanings: Meanings) -> Rows:
+    """The owner of each row, from a table."""
+    table = read_table(path, _COLUMNS, ["node"], meanings, headerless=["node"])
+    owners = table.integers("node")
+    if "row" not in table:
+        for other in table.cells.columns.drop("node")[:1]:
             raise InputError(
-                f"{self.path}: row {missing[0]} has no owner; list each row once, counting from 0"
+                f"{path}: no column numbers the rows, and '{other}' may be naming them; add a column `row`, "
+                f"or if the lines are in row order, set `columns: {{{other}: ignore}}`"
             )
-        return owners[np.argsort(rows)]
+        return owners
+    rows = table.integers("row")
+    if (missing := np.setdiff1d(np.arange(len(rows)), rows)).size:
+        raise InputError(f"{path}: row {missing[0]} has no owner; list each row once, counting from 0")
+    return owners[np.argsort(rows)]
 
 
 def within_nodes(owners: Rows, nodes: int) -> Rows:

@@ -8,9 +8,10 @@ from pydantic import Field
 
 from dflsim.components import Component, InputFile, Settings
 from dflsim.config.quantities import MAX_SECONDS
+from dflsim.config.tables import Meanings
 from dflsim.core.streams import stream
-from dflsim.errors import InputError, suggestion
 from dflsim.network.files import read_churn_trace
+from dflsim.network.files.names import check_known
 
 Outages = Iterator[tuple[float, float]]
 """From and until, in seconds, in order and without overlap."""
@@ -67,10 +68,13 @@ class TraceChurn(Churn, kind="trace"):
 
     path: InputFile
     """A CSV of node, down and up, in seconds. An empty `up` never returns."""
+    columns: Meanings = Field(default={})
+    """What other columns mean, such as {left: down (ms), cause: ignore}."""
 
     def outages(self, names: list[str], seed: int) -> dict[int, Outages]:
-        nodes, trace = {name: node for node, name in enumerate(names)}, read_churn_trace(self.path)
-        for name in trace:
-            if name not in nodes:
-                raise InputError(f"{self.path}: no node is called '{name}'; {suggestion(name, names[:20])}")
+        nodes, trace = (
+            {name: node for node, name in enumerate(names)},
+            read_churn_trace(self.path, self.columns),
+        )
+        check_known(self.path, list(trace), names)
         return {nodes[name]: iter(spells) for name, spells in trace.items()}

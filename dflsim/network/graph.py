@@ -1,7 +1,7 @@
 """The directed graph that a run takes place on."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import networkx as nx
@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from scipy.sparse import csgraph
 from scipy.spatial import KDTree
+
+from dflsim.errors import InputError
 
 UNSTATED = {"loss": 0.0, "latency": 0.0, "bandwidth": math.inf}
 """A link's values where the graph says nothing."""
@@ -28,6 +30,10 @@ class Graph:
     bandwidth: NDArray[np.float64]
     positions: NDArray[np.float64] | None = None
     """Coordinates in metres, a row per node."""
+    loss_from_trace: bool = False
+    """Whether `loss` is the mean of a delivery trace, whose place a replay takes."""
+    blank_bandwidth: str = ""
+    """Where the graph's file first leaves a bandwidth blank, if it does."""
 
     @classmethod
     def from_links(
@@ -53,7 +59,16 @@ class Graph:
         """With each missing reverse link added, as a copy of the link that is there."""
         values = {name: np.tile(getattr(self, name), 2) for name in UNSTATED}
         sources, targets = np.r_[self.sources, self.targets], np.r_[self.targets, self.sources]
-        return Graph.from_links(self.names, sources, targets, values, self.positions)
+        graph = Graph.from_links(self.names, sources, targets, values, self.positions)
+        return replace(graph, loss_from_trace=self.loss_from_trace, blank_bandwidth=self.blank_bandwidth)
+
+    def check_bandwidth(self, filled: bool) -> None:
+        """Refuses a blank bandwidth, unless the scenario's `link.bandwidth` has `filled` it."""
+        if self.blank_bandwidth and not filled:
+            raise InputError(
+                f"{self.blank_bandwidth}: the bandwidth is not stated; "
+                "write it (inf is unlimited), or set link.bandwidth"
+            )
 
     def within_range(self, radio_range: float) -> "Graph":
         """The same nodes, linked wherever they are at most this far apart."""

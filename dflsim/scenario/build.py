@@ -1,6 +1,5 @@
 """Builds a scenario's network, and says what is doubtful about it."""
 
-import filecmp
 import warnings
 from dataclasses import replace
 
@@ -25,17 +24,11 @@ def build_network(scenario: Scenario) -> Network:
         assert scenario.topology is not None
         graph = scenario.topology.build(scenario.seed)
         workers = len(graph.names)
-        if _replays_its_own_losses(scenario):
+        graph.check_bandwidth(filled=scenario.link.bandwidth is not None)
+        if graph.loss_from_trace and isinstance(scenario.channel, Replay):
+            # The means of one measurement must not act on top of the replay of another, or of itself.
             graph = replace(graph, loss=np.zeros_like(graph.loss))
     return Network(graph, workers, scenario.channel, scenario.link, scenario.nodes, scenario.seed)
-
-
-def _replays_its_own_losses(scenario: Scenario) -> bool:
-    """A graph read from a trace has that trace's mean losses, which must not act on top of a replay."""
-    channel, path = scenario.channel, getattr(scenario.topology, "path", None)
-    if not isinstance(channel, Replay) or channel.path is None or path is None:
-        return False
-    return ".k7" in path.name.lower() or filecmp.cmp(path, channel.path, shallow=False)
 
 
 def review(scenario: Scenario, network: Network, layout: Layout) -> None:

@@ -87,9 +87,11 @@ def _read(path: Path, files: list[Path]) -> dict[str, Any]:
         raise InputError(f"{files[-1]}: extends: {path} leads back to this file")
     files.append(path)
     data = read_yaml(path)
-    if not isinstance(data, dict | None):
+    if data is None:
+        raise InputError(f"{path}: the scenario is empty; was it saved? For the defaults alone, write {{}}")
+    if not isinstance(data, dict):
         raise InputError(f"{path}: a scenario is a mapping of keys, one to a line, such as 'duration: 100'")
-    return _with_base(data or {}, files)
+    return _with_base(data, files)
 
 
 def _with_base(data: dict[str, Any], files: list[Path]) -> dict[str, Any]:

@@ -18,6 +18,18 @@ MAX_VALUES = 500_000
 """Counted with aliases expanded."""
 
 
+class _SpeltInt(int):
+    """A number that Python would spell otherwise, such as 007. As a node's name, it keeps its spelling."""
+
+    spelling: str
+
+
+class _SpeltFloat(float):
+    """The same for a number such as 1.10."""
+
+    spelling: str
+
+
 def read_yaml(path: Path) -> Any:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path}: a scenario may have at most {MAX_BYTES:,} bytes; is this a data file?")
@@ -31,6 +43,16 @@ def parse_yaml(text: str | bytes, place: Callable[[int], str], folder: Path) -> 
         def construct_text(self, node: ScalarNode) -> Written:
             return Written.at(node.value, place(node.start_mark.line + 1), folder)
 
+        def construct_number(self, node: ScalarNode) -> float:
+            whole = str(node.tag).endswith("int")
+            number = self.construct_yaml_int(node) if whole else self.construct_yaml_float(node)
+            if str(number) != node.value:
+                number = _SpeltInt(number) if whole else _SpeltFloat(number)
+                number.spelling = node.value
+            return number
+
+    for tag in ("int", "float"):
+        Constructor.add_constructor(f"tag:yaml.org,2002:{tag}", Constructor.construct_number)
     for tag in ("str", "timestamp", "value"):
         Constructor.add_constructor(f"tag:yaml.org,2002:{tag}", Constructor.construct_text)
     yaml = YAML(typ="safe", pure=True)
@@ -107,6 +129,8 @@ _Representer.add_representer(
     list, lambda self, items: self.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=True)
 )
 _Representer.add_representer(type(None), SafeRepresenter.represent_none)
+_Representer.add_representer(_SpeltInt, SafeRepresenter.represent_int)
+_Representer.add_representer(_SpeltFloat, SafeRepresenter.represent_float)
 
 
 def to_yaml(data: Any) -> str:

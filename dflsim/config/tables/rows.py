@@ -1,137 +1,152 @@
-"""From a file to rows of cells, and to the table under their header."""
+"""From a file's text to rows of cells, and to the table under their header."""
 
 import csv
-import gzip
 import re
-import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, replace
+from itertools import islice, zip_longest
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from dflsim.config.tables.table import Columns, Table, match_heading
+from dflsim.config.tables.table import Columns, Meanings, Table, match_heading
+from dflsim.config.tables.text import MAX_FILE_BYTES, read_text
+from dflsim.config.tables.units import is_number
 from dflsim.errors import InputError
 
-MAX_FILE_BYTES = 64_000_000
-"""The most that a text file may hold, after decompression."""
 HEADER_ROWS = 30
 """How far down a header is looked for."""
 
-_SPACED_NUMBERS = re.compile(r"(?=.* )\w+([ \t]+-?\d+([.,]\d+)?){2,}")
-_COMMENT = re.compile(r"\s*[#%](?!N/A|REF!|VALUE!)")
-"""A spreadsheet's error in a first cell is data gone wrong, not a comment."""
-
-
-def read_text(path: Path) -> str:
-    """The text of a UTF-8 file, which is gzipped if its name ends in .gz."""
-    try:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-        if len(data) > MAX_FILE_BYTES:
-            raise InputError(f"{path}: holds more than the limit of {MAX_FILE_BYTES // 10**6} MB of text")
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: not UTF-8 text; from a spreadsheet, save it as 'CSV UTF-8'") from None
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}") from None
+_COMMENT = re.compile(r'\s*"?(?:%|#(?![^\sa-z,;|]+[,;|\t]))')
+"""A first cell such as #DIV/0! or #NV is a spreadsheet's error in some language, and no comment."""
+_INVISIBLE = re.compile("[\u200b\u200e\u200f\u2060\ufeff]")
 
 
 @dataclass(frozen=True)
 class Rows:
-    """A file's rows of cells by line number, before anything is known of a header."""
+    """A file's rows as a rectangle of text, before anything is known of a header."""
 
     path: Path
-    data: dict[int, list[str]]
-    comments: dict[int, list[str]]
+    cells: NDArray[np.object_]
+    lines: NDArray[np.int64]
+    comment: list[str]
+    """The cells of the last comment above the rows, which is where numpy and SNAP write the header."""
 
     @classmethod
     def split(cls, path: Path, text: str) -> "Rows":
-        lines = [line.replace('"', "") if _COMMENT.match(line) else line for line in text.splitlines()]
-        separator = _separator(lines)
-        if separator == " ":
+        written = _INVISIBLE.sub("", text).splitlines(keepends=True)
+        lines = ["" if _COMMENT.match(line) else line for line in written]
+        mark = _separator(lines, ".csv" in path.name.lower())
+        if mark == " ":
             lines = [" ".join(line.split(" # ")[0].split()) for line in lines]
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        rows = cls(path, {}, {})
-        line = 1
+        reader = csv.reader(lines, delimiter=mark, skipinitialspace=True)
         try:
-            for cells in reader:
-                if reader.line_num > line and "".join(lines[line - 1 : reader.line_num]).count('"') % 2:
-                    raise csv.Error("a quotation mark is not closed")
-                cells = [cell.strip() for cell in cells]
-                while cells and not cells[-1]:
-                    cells.pop()
-                if cells and _COMMENT.match(cells[0]):
-                    first = cells[0].lstrip("#% ")
-                    rows.comments[line] = [first, *cells[1:]] if first or separator != " " else cells[1:]
-                elif cells:
-                    rows.data[line] = cells
-                line = reader.line_num + 1
+            rows = [(reader.line_num, *map(str.strip, cells)) for cells in reader]
         except csv.Error as error:
-            raise InputError(f"{path}, line {line}: {error}") from None
-        if not rows.data:
+            raise InputError(f"{path}, line {reader.line_num}: {error}; is a quotation mark open?") from None
+        if len(rows) < len(lines) and "".join(lines).count('"') % 2:
+            line = next(at for at, line in enumerate(lines, 1) if line.count('"') % 2)
+            raise InputError(f"{path}, line {line}: a quotation mark is not closed")
+        if not (rows := [row for row in rows if any(row[1:])]):
             raise InputError(f"{path}: the file has no rows")
-        return rows
+        if len(rows) * max(map(len, rows)) > MAX_FILE_BYTES:
+            raise InputError(f"{path}: as a table it is past the limit of {MAX_FILE_BYTES:,} cells")
+        above = "".join([line for line in written[: rows[0][0] - 1] if _COMMENT.match(line)][-1:]).lstrip(
+            '#%" '
+        )
+        comment = [cell.strip() for cell in above.split(mark.strip(" ") or None)]
+        cells = np.array(list(zip_longest(*rows, fillvalue="")), object).T
+        return cls(path, cells[:, 1:], cells[:, 0].astype(np.int64), comment)[:]
 
-    def under_header(self, columns: Columns, required: Sequence[str]) -> Table | None:
-        """The table below the first row that names all the required columns, if a row does."""
-        top = list(islice(self.data.items(), HEADER_ROWS))
-        # numpy and SNAP write the header as the last comment above the data.
-        commented = [row for row in self.comments.items() if row[0] < top[0][0]][-1:]
-        for line, header in top + [row for row in commented if len(row[1]) == len(top[0][1])]:
-            named = {match[0] for cell in header[:100] if (match := match_heading(cell, columns))}
-            if named.issuperset(required):
-                below = {at: cells for at, cells in self.data.items() if at > line and cells != header}
-                if line in self.data and self._are_also_values(header, line):
-                    raise InputError(
-                        f"{self.path}, line {line}: {header} could be the header or a row of node names; "
-                        "start the file with a header that spells out its columns"
-                    )
-                return Table.recognise(self.path, Rows(self.path, below, {}).frame(header), columns)
+    def __getitem__(self, kept: slice | NDArray[np.bool_]) -> "Rows":
+        """These rows, without the empty columns at their right."""
+        width = np.flatnonzero((self.cells[kept] != "").any(axis=0)).max(initial=0) + 1
+        return replace(self, cells=self.cells[kept, :width], lines=self.lines[kept])
+
+    def row(self, at: int) -> list[str]:
+        cells = self.cells[at]
+        return cells[: np.flatnonzero(cells != "").max(initial=0) + 1].tolist()
+
+    def error(self, at: int | np.integer, cause: str) -> InputError:
+        return InputError(f"{self.path}, line {self.lines[at]}: {cause}")
+
+    def header(
+        self, columns: Columns, required: Sequence[str], meanings: Meanings
+    ) -> tuple[int, list[str]] | None:
+        """Where the data start, and the first row that names all the required columns, if one does."""
+        headers = [(at + 1, self.row(at)) for at in range(min(HEADER_ROWS, len(self.lines)))]
+        if len(self.comment) == len(self.row(0)):
+            headers.append((0, self.comment))
+        for start, header in headers:
+            if {
+                match_heading(cell, columns, meanings)[0] for cell in header[:100] if not is_number(cell)
+            }.issuperset(required):
+                return start, header
         return None
 
-    def _are_also_values(self, header: list[str], line: int) -> bool:
-        """Headings of one letter, such as u and v, may as well be the names of nodes."""
-        letters = set(header[:2]) if all(len(cell) == 1 for cell in header[:2]) else set()
-        return bool(letters) and any(letters & {*cells} for at, cells in self.data.items() if at != line)
+    def under_header(
+        self, columns: Columns, required: Sequence[str], meanings: Meanings
+    ) -> pd.DataFrame | None:
+        """The rows below the header, if there is one."""
+        if not (found := self.header(columns, required, meanings)):
+            return None
+        start, header = found
+        below = self[start:]
+        # Files that were joined end to end repeat the header.
+        again = pd.Index(below.cells[:, 0]).isin(header)
+        for at in np.flatnonzero(again):
+            again[at] = sorted(below.row(at)) == sorted(header)
+            if again[at] and below.row(at) != header:
+                raise below.error(at, "this could be the header again, in another order; use one order")
+        letters = {cell for cell in header[:2] if len(cell) == 1}
+        if (
+            start
+            and len(letters) == 2
+            and letters & {*self.cells[: start - 1].flat, *below.cells[~again].flat}
+        ):
+            raise self.error(start - 1, f"{header} could be the header or node names; spell out the headings")
+        return below[~again].frame(header)
 
     def frame(self, header: Sequence[str]) -> pd.DataFrame:
-        """All rows under these headings, less the columns with neither a heading nor a value."""
-        if not self.data:
+        """All rows under these headings. A column with no heading is called `column 1` and so on."""
+        if not len(self.lines):
             raise InputError(f"{self.path}: there are no rows under the header")
-        for line, cells in self.data.items():
-            if len(cells) > len(header):
-                raise InputError(
-                    f"{self.path}, line {line}: {len(cells)} values for the {len(header)} columns "
-                    f"{', '.join(header)}; name each column, and quote values that hold the separator"
-                )
-        padded = [cells + [""] * (len(header) - len(cells)) for cells in self.data.values()]
+        for at in np.flatnonzero((self.cells[:, len(header) :] != "").any(axis=1))[:1]:
+            cause = f"{len(self.row(at))} values for the {len(header)} columns {', '.join(header)}"
+            raise self.error(at, f"{cause}; name each column, and quote values that hold the separator")
+        cells = np.pad(self.cells, [(0, 0), (0, len(header) - self.cells.shape[1])], constant_values="")
         headings = [heading or f"column {at + 1}" for at, heading in enumerate(header)]
-        frame = pd.DataFrame(padded, index=list(self.data), columns=headings, dtype=object)
-        return frame.iloc[:, [at for at, heading in enumerate(header) if heading or frame.iloc[:, at].any()]]
+        frame = pd.DataFrame(cells, self.lines, headings, dtype=object)
+        return frame.loc[:, (cells != "").any(axis=0) | (np.array(header) != "")]
 
 
-def _separator(lines: list[str]) -> str:
+def _separator(lines: list[str], is_csv: bool) -> str:
     """The first of the usual separators that half of the rows hold, judged well below any title."""
-    filled = list(islice((line for line in lines if line.strip() and not _COMMENT.match(line)), 200))
-    sample = [re.sub(r'"[^"]*"', "x", line.strip(" ")) for line in filled[len(filled) // 2 :]]
-    if sample and all(map(_SPACED_NUMBERS.fullmatch, sample)):
-        return " "
-    return next((mark for mark in ";\t|," if 2 * sum(mark in line for line in sample) >= len(sample)), " ")
+    top = [re.sub(r'"[^"]*"', "x", line.strip(" \r\n")) for line in islice(filter(str.strip, lines), 200)]
+    sample = top[len(top) // 2 :]
+    mark = next((mark for mark in ";\t|," if 2 * sum(mark in line for line in sample) >= len(sample)), " ")
+    if is_csv or not all(" " in line for line in top if mark in line):
+        return mark
+    # Between spaces, commas can be part of names or decimals.
+    return max(
+        mark,
+        " ",
+        key=lambda by: sum(
+            is_number(cell.strip()) for line in sample for cell in line.split(by) if not cell.endswith(mark)
+        ),
+    )
 
 
 def read_table(
-    path: Path, columns: Columns, required: Sequence[str], headerless: Sequence[str] = ()
+    path: Path, columns: Columns, required: Sequence[str], meanings: Meanings, headerless: Sequence[str] = ()
 ) -> Table:
     """The table in a file. A file with no header has the columns `headerless`, if any are given."""
     rows = Rows.split(path, read_text(path))
-    table = rows.under_header(columns, required)
-    if table is not None:
-        return table
-    if headerless:
-        return Table.recognise(path, rows.frame(headerless), columns)
-    line, cells = next(iter(rows.data.items()))
-    raise InputError(
-        f"{path}: no header names the columns {', '.join(required)}; line {line} has {cells[:8]}"
-    )
+    if (cells := rows.under_header(columns, required, meanings)) is None and not headerless:
+        raise InputError(
+            f"{path}: no header names the columns {', '.join(required)}; line {rows.lines[0]} has "
+            f"{rows.row(0)[:8]}, and `columns` can say which is which"
+        )
+    return Table.recognise(path, rows.frame(headerless) if cells is None else cells, columns, meanings)

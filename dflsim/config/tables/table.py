@@ -1,42 +1,30 @@
-"""What headings and cells mean: other spellings, units and decimal commas."""
+"""A table in which every column has a known meaning."""
 
+import difflib
 import math
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from dflsim.errors import InputError
-
-SHARE = {"%": 0.01, "percent": 0.01, "pct": 0.01}
-SECONDS = {
-    "s": 1,
-    "sec": 1,
-    "seconds": 1,
-    "ms": 1e-3,
-    "us": 1e-6,
-    "µs": 1e-6,
-    "ns": 1e-9,
-    "min": 60,
-    "h": 3600,
-}
-BITS_PER_SECOND = {
-    prefix + unit: 1000.0**power
-    for power, prefix in enumerate(["", "k", "m", "g"])
-    for unit in ("bps", "bit/s")
-}
-METRES = {"m": 1, "cm": 0.01, "km": 1000}
+from dflsim.config.tables.text import note
+from dflsim.config.tables.units import SHARE, Units, is_number, parse_number, split_unit
+from dflsim.errors import InputError, suggestion
 
 Columns = Mapping[str, Iterable[str]]
-"""Each column's name, with its other spellings. Case, spaces and punctuation do not count."""
+"""Each column's name, with its other spellings. Case, spaces and punctuation do not count.
 
-_UNIT = "|".join([*SHARE, *SECONDS, *BITS_PER_SECOND, *METRES])
-_HEADING_WITH_UNIT = re.compile(rf"(.+?)(?:[ _-]*[(\[](.+)[)\]]|[ _-]+({_UNIT})|(%))")
-_NUMBER_WITH_UNIT = re.compile(r"([-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?|inf)\s*(\D*)")
+The spellings of `ignore` are passed over in silence, and those of `unused` with a warning.
+"""
+Meanings = Mapping[str, str]
+"""What the user says that headings mean, such as {rtt: 'latency (ms)', rssi: 'ignore'}."""
+
+ROW_LABELS = ("column 1", "Unnamed: 0")
+"""The headings of the index that pandas and R write in front of a table."""
 
 
 def squeezed(heading: str) -> str:
@@ -44,22 +32,23 @@ def squeezed(heading: str) -> str:
     return re.sub(r"[\s_.:#-]", "", heading.lower())
 
 
-def split_unit(heading: str) -> tuple[str, str]:
-    """A heading's words and its unit, which is '' where it has none."""
-    parts = _HEADING_WITH_UNIT.fullmatch(heading.lower())
-    return (parts[1], (parts[2] or parts[3] or parts[4]).strip()) if parts else (heading, "")
-
-
-def match_heading(heading: str, columns: Columns) -> tuple[str, str] | None:
-    """The column that a heading names, and its unit: 'Delay (ms)' gives ('latency', 'ms')."""
+def match_heading(heading: str, columns: Columns, meanings: Meanings) -> tuple[str, str]:
+    """The column that a heading names, or '', and its unit: 'Delay (ms)' gives ('latency', 'ms')."""
     known = {squeezed(spelling): name for name, others in columns.items() for spelling in (name, *others)}
     words, unit = split_unit(heading)
-    return (known[squeezed(words)], unit) if squeezed(words) in known else None
-
-
-def is_number(cell: str) -> bool:
-    parts = _NUMBER_WITH_UNIT.fullmatch(cell.lower())
-    return parts is not None and parts[2] in ("", "%")
+    for given, meaning in meanings.items():
+        if squeezed(given) in (squeezed(heading), squeezed(words)):
+            name, stated_unit = match_heading(meaning, {"ignore": [], **columns}, {})
+            if not name:
+                raise InputError(
+                    f"columns: '{meaning}' is unknown; {suggestion(meaning, {*columns, 'ignore'})}"
+                )
+            return name, stated_unit or unit
+    return (
+        (known[squeezed(heading)], "")
+        if squeezed(heading) in known
+        else (known.get(squeezed(words), ""), unit)
+    )
 
 
 @dataclass(frozen=True)
@@ -69,37 +58,58 @@ class Table:
     path: Path | str
     cells: pd.DataFrame
     units: Mapping[str, str]
-    """The recognised columns, each with the unit in its heading or ''. Others keep their headings."""
+    """The recognised columns, each with the unit in its heading or ''. Unused ones keep their headings."""
 
     @classmethod
-    def recognise(cls, path: Path | str, cells: pd.DataFrame, columns: Columns) -> "Table":
-        """Gives the columns their standard names."""
-        headings: dict[str, str] = {}
-        units = {}
-        for heading in cells.columns:
-            name, unit = match_heading(heading, columns) or (heading, None)
-            if name in headings:
+    def recognise(
+        cls, path: Path | str, cells: pd.DataFrame, columns: Columns, meanings: Meanings
+    ) -> "Table":
+        """Gives the columns their standard names, and refuses one of numbers that has no meaning."""
+        for given in meanings:
+            if not any(match_heading(heading, {}, {given: "ignore"})[0] for heading in cells.columns):
+                raise InputError(f"{path}: has no column '{given}'; {suggestion(given, cells.columns)}")
+        kept: dict[str, pd.Series] = {}
+        units, unused = {}, []
+        for heading, column in sorted(cells.items(), key=lambda item: item[0] in ROW_LABELS):
+            name, unit = match_heading(heading, columns, meanings)
+            if name == "ignore" or (heading in ROW_LABELS and (not name or name in kept)):
+                continue
+            if name in kept:
                 raise InputError(
-                    f"{path}: columns '{headings[name]}' and '{heading}' are both {name}; keep one"
+                    f"{path}: columns '{kept[name].name}' and '{heading}' are both {name}; "
+                    f"keep one, or set `columns: {{{heading}: ignore}}`"
                 )
-            headings[name] = heading
-            if unit is not None:
-                units[name] = unit
-        return cls(path, cells.set_axis(list(headings), axis=1), units)
+            if name and name != "unused":
+                kept[name], units[name] = column, unit
+            elif (filled := set(column) - {""}) and not _only_marks_links(heading, filled):
+                if not name and 2 * sum(is_number(cell, any_unit=True) for cell in filled) >= len(filled):
+                    named = {match_heading(other, columns, meanings)[0] for other in cells} | {
+                        "ignore",
+                        "unused",
+                    }
+                    raise _unclear(path, heading, [name for name in columns if name not in named])
+                kept[heading] = column
+                unused.append(heading)
+        if unused:
+            note(path, f"not used: {', '.join(unused)}; `columns` can give each a meaning, or ignore it")
+        return cls(path, pd.DataFrame(kept, dtype=object), units)
 
     def __contains__(self, column: str) -> bool:
-        return column in self.cells.columns
+        return column in self.units
 
     def __len__(self) -> int:
         return len(self.cells)
+
+    def where(self, kept: NDArray[np.bool_]) -> "Table":
+        return replace(self, cells=self.cells[kept])
 
     def place(self, row: int) -> str:
         label = self.cells.index[row]
         return label if isinstance(label, str) else f"line {label}"
 
-    def error(self, row: int, cause: str) -> InputError:
+    def error(self, row: int | np.integer, cause: str) -> InputError:
         """The error for the row at this position."""
-        return InputError(f"{self.path}, {self.place(row)}: {cause}")
+        return InputError(f"{self.path}, {self.place(int(row))}: {cause}")
 
     def text(self, column: str) -> list[str]:
         """The column's cells, none of which may be empty."""
@@ -113,54 +123,59 @@ class Table:
         column: str,
         low: float = -math.inf,
         high: float = math.inf,
-        units: Mapping[str, float] | None = None,
+        units: Units | None = None,
         empty: float | None = None,
     ) -> NDArray[np.float64]:
         """The column as numbers from `low` to `high`. Empty cells count as `empty`, or are refused."""
         codes, distinct = pd.factorize(self.cells[column])
-        values = np.empty(len(distinct))
-        marks = ",." if any("." in cell for cell in distinct) and self._has_decimal_commas() else ","
-        for code, cell in enumerate(distinct):
+        texts = pd.Series(distinct, dtype="string[pyarrow]")
+        marks = ",." if texts.str.contains(".", regex=False).any() and self._has_decimal_commas() else ","
+        blank = ((distinct == "") & (empty is not None)) | (
+            distinct.isin(["inf", "Inf"]) & (empty == math.inf)
+        )
+        # Plain numbers are converted together. One of them also goes the slow way, to find their scale.
+        plain = texts.str.fullmatch(r"-?[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?").to_numpy(bool) & (marks == ",")
+        values, scales = np.zeros(len(texts)), np.ones(len(texts))
+        for code in [*np.flatnonzero(plain)[:1], *np.flatnonzero(~plain & ~blank)]:
             try:
-                if empty is not None and cell.lower() in ("", str(empty)):
-                    values[code] = empty
-                    continue
-                values[code] = value = _number(cell, self.units.get(column, ""), units or {}, high, marks)
-                if not low <= value <= high or math.isinf(value):
-                    limits = (
-                        f"from {low:g} to {high:g}" if high < math.inf else f"finite and at least {low:g}"
-                    )
-                    hint = " (for per cent, write 30% or put % in the heading)" if units is SHARE else ""
-                    raise ValueError(f"must be {limits}, not {cell}{hint}")
+                values[code], scales[code] = parse_number(
+                    distinct[code], self.units[column], units or {}, high, marks
+                )
             except ValueError as error:
-                raise self.error(int(np.argmax(codes == code)), f"{column} {error}") from None
+                raise self.error(np.argmax(codes == code), f"{column} {error}") from None
+        values[plain], scales[plain] = distinct[plain].astype(float), scales[plain][:1]
+        # Dividing makes 35% exactly the float that 0.35 is.
+        values = values * np.maximum(scales, 1) / np.maximum(np.round(1 / scales), 1)
+        for code in np.flatnonzero(~blank & ((values < low) | (values > high) | np.isinf(values)))[:1]:
+            limits = f"from {low:g} to {high:g}" if high < math.inf else f"finite and at least {low:g}"
+            hint = " (for per cent, write 30% or put % in the heading)" if units is SHARE else ""
+            raise self.error(
+                np.argmax(codes == code), f"{column} must be {limits}, not {distinct[code]}{hint}"
+            )
+        values[blank] = empty
         return values[codes]
 
     def _has_decimal_commas(self) -> bool:
-        return any("," in cell and is_number(cell) for cell in pd.unique(self.cells.to_numpy().ravel()))
+        return any("," in cell and is_number(cell) for cell in self.cells.to_numpy().ravel())
 
     def integers(self, column: str, low: float = 0, high: float = 2**53) -> NDArray[np.int64]:
         values = self.numbers(column, low, high)
         for row in np.flatnonzero(values % 1)[:1]:
-            raise self.error(int(row), f"{column} must be a whole number, not {values[row]:g}")
+            raise self.error(row, f"{column} must be a whole number, not {values[row]:g}")
         return values.astype(np.int64)
 
 
-def _number(cell: str, heading_unit: str, units: Mapping[str, float], high: float, marks: str) -> float:
-    """`marks` are those that may be grouping thousands, and so make a number such as 1,500 unclear."""
-    parts = _NUMBER_WITH_UNIT.fullmatch(cell.lower())
-    if not parts:
-        raise ValueError(f"'{cell}' is not a plain number, such as 1500 or 0.3" if cell else "is empty")
-    digits, unit = parts[1], parts[2] or heading_unit
-    if unit and unit not in units:
-        choices = f"use {', '.join(units)} or none" if units else "write a plain number"
-        raise ValueError(f"'{cell}' is in the unknown unit '{unit}'; {choices}")
-    scale = units.get(unit, 1)
-    grouped = re.fullmatch(rf"([1-9]\d{{0,2}})[{marks}](\d{{3}})", digits)
-    if grouped and int(whole := grouped[1] + grouped[2]) * scale <= high:
-        raise ValueError(
-            f"'{cell}' could be {whole} or {grouped[1]}.{grouped[2]}; write {whole}, or add a last 0"
-        )
-    value = float(digits.replace(",", "."))
-    # Dividing makes 35% exactly the float that 0.35 is.
-    return value * scale if scale >= 1 else value / round(1 / scale)
+def _only_marks_links(heading: str, cells: set[str]) -> bool:
+    """Graph tools give every link of an unweighted graph the weight 1."""
+    return squeezed(heading) == "weight" and all(re.fullmatch(r"1([.,]0*)?(e\+0+)?", cell) for cell in cells)
+
+
+def _unclear(path: Path | str, heading: str, names: list[str]) -> InputError:
+    meant = difflib.get_close_matches(squeezed(split_unit(heading)[0]), names, 1, 0.75)
+    doubt = (
+        f"did you mean '{meant[0]}'?" if meant else f"it could be {', '.join([*names, 'something else'])}."
+    )
+    return InputError(
+        f"{path}: column '{heading}' is unclear: {doubt} Rename it, or say which, or ignore it, "
+        f"as in `columns: {{{heading}: {meant[0] if meant else 'ignore'}}}`"
+    )

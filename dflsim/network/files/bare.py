@@ -1,174 +1,138 @@
 """Tables with no header: edge lists, adjacency matrices and position lists."""
 
-import ast
-import re
-from itertools import islice
-from pathlib import Path
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from dflsim.config.tables import Rows, Table
-from dflsim.config.tables.table import is_number
+from dflsim.config.tables import Meanings, Rows, Table, note
+from dflsim.config.tables.table import match_heading
+from dflsim.config.tables.units import is_number, split_unit
 from dflsim.errors import InputError
-from dflsim.network.files.columns import ENDS, Meanings, note
-from dflsim.network.files.links import graph_of_links, graph_of_positions, link_ends
-from dflsim.network.files.structured import attribute_table
+from dflsim.network.files.links import (
+    ENDS,
+    LINK_COLUMNS,
+    POSITION_COLUMNS,
+    VALUES,
+    graph_of_links,
+    graph_of_positions,
+)
+from dflsim.network.files.parsers import numbered_nodes
 from dflsim.network.graph import Graph
 
-MAX_COUNTED_NODES = 1_000_000
-LINK_WITH_ATTRIBUTES = re.compile(r"^([^\s,;#{]+)[ \t,;]+([^\s,;{]+)[ \t,;]+(\{.*\})\s*$", re.MULTILINE)
-"""A line of networkx.write_edgelist."""
 
-
-def guess_form(rows: Rows) -> str:
-    """Which of edges, matrix and positions the rows are. A wrong 'positions' cannot run without a range."""
-    cells = list(rows.data.values())
-    width = len(cells[-1])
-    if _matrix_labels(cells):
+def form_of(rows: Rows, meanings: Meanings) -> str:
+    """The one of edges, matrix and positions that the rows can be. Positions cannot run without a range."""
+    count, width = rows.cells.shape
+    if _matrix_labels(rows):
         return "matrix"
-    words = {cell for cell in {cell for row in cells for cell in row} if not is_number(cell)}
-    if any(len(row) != width or words.intersection(row[1:]) for row in cells):
-        # A square with a stray word or gap is a matrix, whose reader will name the cell.
-        return "matrix" if len(cells) == max(map(len, cells)) > 3 and len(words) < 2 else "edges"
-    firsts, seconds = ({row[at] for row in cells if len(row) > at} for at in (0, 1))
-    if len(cells) == width > 1 and all(map(is_number, firsts)):
-        entries = _numbers(cells)
-        if ((entries >= 0) & (entries <= 1)).all() or (width > 3 and not entries.diagonal().any()):
+    if count == width > 1:
+        entries = pd.to_numeric(
+            [cell.replace(",", ".").replace("%", "e-2") for cell in rows.cells.flat], errors="coerce"
+        )
+        hollow = not entries[:: width + 1].any()
+        if ((entries >= 0) & (entries <= 1)).all() or (hollow and width > 3):
             return "matrix"
-        if width > 3 or (width == 3 and not entries.diagonal().any()):
+        if width > 2 and (hollow or (width > 3 and not np.isnan(entries).any())):
             raise InputError(
                 f"{rows.path}: could be a matrix or a list; add a header, or set topology.format"
             )
-    if width == 2 and all(map(is_number, firsts)) and (_numbers(cells) % 1).any():
-        return "positions"
-    if width in (3, 4) and len(firsts) == len(cells) and 2 * len(seconds - firsts) > max(2, len(seconds)):
-        return "positions"
+    if width in (2, 3, 4) and not meanings and all(map(is_number, {*rows.cells[:, 1:].flat})):
+        firsts, seconds = set(rows.cells[:, 0]), set(rows.cells[:, 1])
+        if width == 2 and any(float(cell.replace(",", ".").rstrip("% ")) % 1 for cell in seconds):
+            return "positions"
+        if width > 2 and len(firsts) == count and 2 * len(seconds - firsts) > max(2, len(seconds)):
+            return "positions"
+    if width > 2 and not meanings and not {*rows.cells[:, 2:].flat} <= {"", "1", "1.0"} and rows.cells[0, 2]:
+        raise InputError(
+            f"{rows.path}: no header names source and target, and the third column could be loss, delivery "
+            "or something else; say which, as in `columns: {weight: delivery}` (or ignore). Positions need "
+            "topology.range, neighbours topology.format, and contacts (t i j) `topology: {kind: contacts}`"
+        )
     return "edges"
 
 
-def _numbers(cells: list[list[str]]) -> NDArray[np.float64]:
-    plain = [[cell.replace(",", ".").replace("%", "e-2") for cell in row] for row in cells]
-    return pd.DataFrame(plain).apply(pd.to_numeric, errors="coerce").to_numpy(float)
-
-
-def read_positions(rows: Rows) -> Graph:
-    width = max(map(len, rows.data.values()))
+def read_positions(rows: Rows, meanings: Meanings) -> Graph:
+    width = rows.cells.shape[1]
     header = ["x", "y"] if width == 2 else ["node", "x", "y", "z"][: max(width, 3)]
-    return graph_of_positions(Table(rows.path, rows.frame(header), dict.fromkeys(header, "")))
+    return graph_of_positions(Table.recognise(rows.path, rows.frame(header), POSITION_COLUMNS, meanings))
 
 
-def read_edges(rows: Rows, meanings: Meanings) -> Graph:
-    """`source target`, then perhaps a value, which is called `weight`; all perhaps under a node count."""
-    (top_line, top), *rest = rows.data.items()
+def read_edges(rows: Rows, meanings: Meanings, stated: bool) -> Graph:
+    """`source target`, then perhaps a `weight`; all perhaps under a node count. `stated` is by the user."""
+    top, rest = rows.row(0), rows[1:]
     counted = len(top) == 1 and top[0].isdecimal() and len(top[0]) < 20
-    body = dict(rest) if counted else rows.data
-    if not body:
-        raise InputError(f"{rows.path}: there are no links under the node count")
-    width = len(next(reversed(body.values())))
-    for line, cells in body.items():
-        if len(cells) != width or width < 2:
-            raise InputError(
-                f"{rows.path}, line {line}: has {len(cells)} value(s) where a link needs {max(2, width)}; "
-                "give the file a header that names source and target, or start a title with #"
-            )
-    header = [*ENDS, "weight", *(f"column {at + 1}" for at in range(3, width))][:width]
-    table = Table(rows.path, Rows(rows.path, body, {}).frame(header), dict.fromkeys(ENDS, ""))
-    ends = link_ends(table)
-    if not counted and _is_header(top, rest, ends):
-        raise InputError(
-            f"{rows.path}, line {top_line}: {top[:8]} looks like a header, but does not name the columns "
-            "source and target; if it is a link, put that header above it"
+    body = rest if counted else rows
+    width = max(2, len(rows.row(-1)))
+    for at in np.flatnonzero((body.cells != "").sum(axis=1) != width)[:1]:
+        raise body.error(
+            at,
+            f"has {(body.cells[at] != '').sum()} value(s) where a link needs {width}; give the file a header "
+            "that names source and target, start a title with #, or set topology.format",
         )
-    nodes = _counted_nodes(rows.path, int(top[0]), set(ends)) if counted else []
-    return graph_of_links(table, meanings, nodes)
+    cells = body.frame([*ENDS, "weight", *[""] * width][:width])
+    named = set(rest.cells[:, :2].flat)
+    if named and not stated and (doubt := _other_reading(top, named, len(rest.lines), rows.path.name)):
+        raise rows.error(0, f"{top[:8]} {doubt}; if the lines are links, set topology.format to edges")
+    nodes = []
+    if counted and int(top[0]) != len(named):
+        numberings = (numbered_nodes(rows.path, int(top[0]), first) for first in (0, 1))
+        if not (nodes := next(filter(named.issubset, numberings), [])):
+            raise rows.error(0, f"counts {top[0]} nodes, which does not fit the {len(named)} in the links")
+        note(
+            rows.path,
+            f"the first line counts {top[0]} nodes, of which {len(nodes) - len(named)} have no link",
+        )
+    return graph_of_links(Table.recognise(rows.path, cells, LINK_COLUMNS, meanings), nodes)
 
 
-def _is_header(top: list[str], rest: list[tuple[int, list[str]]], ends: list[str]) -> bool:
-    """Whether the first row is words above numbers, or two names that no other link has."""
-    others = set(ends[2:])
-    if not rest or others & set(top[:2]):
-        return False
-    return not all(map(is_number, top[:2])) or top[1] == str(len(rest))
+def _other_reading(top: list[str], named: set[str], lines_below: int, file_name: str) -> str:
+    if len(top) == 1:
+        fits = top[0] == str(lines_below) and ".edges" not in file_name
+        return "could head a line of neighbours for each node (format neighbours)" if fits else ""
+    if top[1] == str(lines_below) and top[0].isdecimal() and float(top[0]) >= len(named):
+        return "could count the nodes and the links (then start the line with #)"
+    if not named & {*top[:2]} and not all(map(is_number, top[:2])):
+        return "looks like a header, but does not name the columns source and target"
+    return ""
 
 
-def _counted_nodes(path: Path, count: int, named: set[str]) -> list[str]:
-    """All nodes under a node count, with those that no link touches."""
-    if len(named) == count:
-        return []
-    if count > MAX_COUNTED_NODES:
-        raise InputError(f"{path}: the node count {count} is past the limit of {MAX_COUNTED_NODES:,}")
-    for first in (0, 1):
-        nodes = list(map(str, range(first, first + count)))
-        if named.issubset(nodes):
-            note(path, f"the first line counts {count} nodes, of which {count - len(named)} have no link")
-            return nodes
-    raise InputError(
-        f"{path}: the first line counts {count} nodes, which does not fit the {len(named)} in the links"
-    )
-
-
-def read_edges_with_attributes(path: Path, text: str, meanings: Meanings) -> Graph:
-    links, lines = [], []
-    for line, content in enumerate(map(str.strip, text.splitlines()), 1):
-        if not content or content.startswith("#"):
-            continue
-        problem = InputError(f"{path}, line {line}: expected a line like `a b {{'loss': 0.1}}`")
-        if not (parts := LINK_WITH_ATTRIBUTES.match(content)):
-            raise problem
-        try:
-            # write_edgelist spells numpy's numbers np.float64(0.1).
-            attributes = dict(ast.literal_eval(re.sub(r"\bnp\.\w+(?=\()", "", parts[3])))
-        except (ValueError, SyntaxError, TypeError):
-            raise problem from None
-        links.append((parts[1], parts[2], attributes))
-        lines.append(line)
-    return graph_of_links(attribute_table(path, links, lines), meanings)
-
-
-def _matrix_labels(cells: list[list[str]]) -> list[str]:
+def _matrix_labels(rows: Rows) -> list[str]:
     """The node names above a matrix, with or without a corner cell and names down its side."""
-    top, *body = cells
-    if len(body) < 2:
-        return []
+    top, body = rows.row(0), rows.cells[1:]
     labels = top[-len(body) :]
-    if len(top) - len(body) in (0, 1) and len(set(labels)) == len(body):
-        down_the_side = sorted(row[0] for row in body) == sorted(labels)
-        if down_the_side and (len(body) > 2 or not top[0]):
-            return labels
-        square = all(len(row) == len(top) == len(body) and all(map(is_number, row)) for row in body)
-        if square and (len(body) > 3 or not any(map(is_number, top))) and len(body) > 2:
-            return labels
-    return []
+    if len(body) < 2 or len(top) - len(body) not in (0, 1) or len(set(labels)) != len(body):
+        return []
+    if sorted(body[:, 0]) == sorted(labels):
+        return labels if len(body) > 2 or not top[0] or match_heading(top[0], VALUES, {})[0] else []
+    square = body.shape == (len(top),) * 2 and all(map(is_number, {*body.flat}))
+    return labels if square and len(body) > (3 if any(map(is_number, top)) else 2) else []
 
 
 def read_matrix(rows: Rows, meanings: Meanings) -> Graph:
-    """Row i, column j is the link from i to j. 0 or nothing is no link; the rest are called `weight`."""
-    labels = _matrix_labels(list(rows.data.values()))
-    body = dict(islice(rows.data.items(), 1 if labels else 0, None))
-    names = labels or list(map(str, range(len(body))))
-    sources = [cells[0] for cells in body.values()]
-    if labels and sorted(sources) == sorted(labels):
-        body = {line: cells[1:] for line, cells in body.items()}
-    else:
-        sources = names
-    if max(map(len, body.values())) != len(names) and not labels:
+    """Row i, column j is the link from i to j, and 0 or nothing is no link. The corner heads the entries."""
+    labels = _matrix_labels(rows)
+    body, corner = (rows[1:], "".join(rows.row(0)[: -len(labels)])) if labels else (rows, "")
+    sources = names = labels or list(map(str, range(len(body.lines))))
+    if labels and sorted(body.cells[:, 0]) == sorted(labels):
+        sources, body = body.cells[:, 0].tolist(), replace(body, cells=body.cells[:, 1:])
+    elif body.cells.shape[1] != len(names):
         raise InputError(f"{rows.path}: a matrix of {len(names)} rows needs {len(names)} columns")
-    frame = Rows(rows.path, body, {}).frame(names)
-    entries = frame.to_numpy()
-    zeros = [
-        cell for cell in pd.unique(entries.ravel()) if re.fullmatch(r"[-0.,]*(e[-+]?\d+|%)?", cell.lower())
-    ]
-    row, column = np.nonzero(~frame.isin(zeros).to_numpy())
-    weights = [re.sub(r"^1[.,]0*(e\+0+)?$", "1", cell.lower()) for cell in entries[row, column]]
-    links = {"source": np.array(sources)[row], "target": np.array(names)[column], "weight": weights}
-    table = Table(rows.path, pd.DataFrame(links, frame.index[row], dtype=object), dict.fromkeys(ENDS, ""))
-    for at, cell in enumerate(weights):
-        if not is_number(cell) or "inf" in cell:
-            raise table.error(
-                at, f"the entry '{cell}' is not a finite number; write 0 where there is no link"
-            )
-    if meanings.get("weight") == "loss":
+    entries = pd.Series(body.frame(names).to_numpy().ravel(), dtype="string[pyarrow]")
+    entries = entries[~entries.str.fullmatch(r"[-0.,]*([eE][-+]?\d+|%)?")]
+    row, column = np.divmod(entries.index, len(names))
+    for entry in entries.unique():
+        if not is_number(entry, any_unit=True) or "inf" in entry.lower():
+            cause = f"the entry '{entry}' is not a finite number; write 0 where there is no link"
+            raise body.error(row[(entries == entry).argmax()], cause)
+    unit = split_unit(f"weight {corner}")[1]
+    heading = f"weight ({unit})" if unit else "weight"
+    if match_heading(corner, VALUES, {})[0] and "weight" not in meanings:
+        heading = corner
+    links = {"source": np.array(sources)[row], "target": np.array(names)[column], heading: entries.tolist()}
+    table = Table.recognise(
+        rows.path, pd.DataFrame(links, body.lines[row], dtype=object), LINK_COLUMNS, meanings
+    )
+    if "loss" in table:
         note(rows.path, "an entry of 0 means no link, not a link with no loss")
-    return graph_of_links(table, meanings, names)
+    return graph_of_links(table, names)

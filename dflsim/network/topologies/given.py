@@ -6,13 +6,13 @@ from typing import Annotated, Any, Self
 
 import networkx as nx
 import numpy as np
-from pydantic import ConfigDict, Field, TypeAdapter, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, model_validator
 
 from dflsim.components import InputFile, Settings
+from dflsim.config.tables import Meanings
 from dflsim.core.streams import integer_seed
 from dflsim.errors import InputError, suggestion
 from dflsim.network.files import Format, read_graph
-from dflsim.network.files.columns import Meanings
 from dflsim.network.files.links import graph_of_links
 from dflsim.network.files.structured import attribute_table, graph_of_networkx
 from dflsim.network.graph import UNSTATED, Graph
@@ -30,18 +30,18 @@ _N_IS_AN_ORDER = {
 
 
 class FromFile(Topology, kind="file"):
-    """An edge list, adjacency matrix, position list, K7 trace, GraphML, GML or node-link JSON file."""
+    """A table of links or positions, a matrix, a delivery trace, or a file in a graph format."""
 
     path: InputFile
     """The file, gzipped or not."""
     format: Format | None = None
-    """The file's format. Default: told from its content."""
+    """The file's format. Default: what its extension, or a table's header, says."""
     directed: bool = True
     """With false, each link that has no reverse link gets one with the same values."""
     range: float | None = Field(None, gt=0)
     """For a position list: the radio range, in the unit of the positions."""
     columns: Meanings = Field(default={})
-    """What unclear columns mean, such as {weight: delivery}. Unnamed values are called weight."""
+    """What columns mean, such as {rtt: latency (ms), rssi: ignore}. Unnamed values are called weight."""
 
     @model_validator(mode="after")
     def _file_has_the_nodes(self) -> Self:
@@ -50,17 +50,25 @@ class FromFile(Topology, kind="file"):
         return self
 
     def build(self, seed: int) -> Graph:
-        graph = read_graph(
-            self.path, self.format, self.columns, self.directed, expect_positions=bool(self.range)
-        )
+        directed = self.directed if "directed" in self.model_fields_set else None
+        graph = read_graph(self.path, self.format, self.columns, directed, bool(self.range))
         places_only = graph.positions is not None and not len(graph.sources)
         if self.range and not places_only:
             raise InputError(f"{self.path}: topology.range is for position lists, and this file is not one")
         if places_only and not self.range:
             raise InputError(
-                f"{self.path}: a position list needs topology.range, the distance that a radio reaches"
+                f"{self.path}: a position list needs topology.range, the distance that a radio reaches "
+                "(contacts, t i j, need `topology: {kind: contacts}`)"
             )
         return graph.within_range(self.range) if self.range else graph
+
+
+def _as_written(name: Any) -> Any:
+    """YAML reads the names 1.1 and 1.10 as one number."""
+    return getattr(name, "spelling", name)
+
+
+NodeName = Annotated[str, BeforeValidator(_as_written)]
 
 
 class InlineLink(Settings):
@@ -68,9 +76,9 @@ class InlineLink(Settings):
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
-    source: str
+    source: NodeName
     """The sender's name."""
-    target: str
+    target: NodeName
     """The receiver's name."""
     loss: float | None = Field(None, ge=0, le=1)
     """Share of chunks lost."""
@@ -98,7 +106,7 @@ class Inline(Topology, kind="inline"):
 
     links: list[InlineLink] = Field(default=[])
     """The links, each [source, target] or a mapping that adds loss, latency or bandwidth."""
-    names: list[str] = Field(default=[])
+    names: list[NodeName] = Field(default=[])
     """Every node's name. Default: those in the links."""
     positions: list[Annotated[list[float], Field(min_length=2, max_length=3)]] | None = None
     """Coordinates in metres for each of `names`."""
@@ -142,10 +150,10 @@ class Inline(Topology, kind="inline"):
         return self
 
     def build(self, seed: int) -> Graph:
-        links = [(link.source, link.target, link.model_dump(exclude_none=True)) for link in self.links]
-        table = attribute_table("topology.links", links, [f"link {at + 1}" for at in range(len(links))])
+        links = [link.model_dump() for link in self.links]
+        table = attribute_table("topology.links", links, [f"link {at + 1}" for at in range(len(links))], {})
         positions = None if self.positions is None else np.array(self.positions)
-        return graph_of_links(table, {}, self.names, positions, undirected=not self.directed)
+        return graph_of_links(table, self.names, positions, undirected=not self.directed)
 
 
 class FromNetworkx(Topology, kind="networkx"):
