@@ -56,12 +56,14 @@ def sweep(
     device: str = "auto",
     workers: int | None = None,
     scheduler: Any = None,
+    time_limit: float | None = None,
     callbacks: Sequence[Callable[..., Any]] = (),
 ) -> SweepResult:
     """Runs whatever `out` still lacks of a sweep, and writes its report. `out` defaults to runs/NAME.
 
     `axes`, `seeds`, `exclude` and `select` each replace that key of the scenario's `sweep` section.
     `workers` counts local processes, and 0 runs in this one. `scheduler` is a Dask address or client.
+    A run that takes more than `time_limit` seconds is stopped and counts as failed.
     """
     given = {"axes": axes, "seeds": seeds, "exclude": exclude, "select": select}
     settings = parse_overrides({f"sweep.{key}": value for key, value in given.items() if value is not None})
@@ -73,13 +75,16 @@ def sweep(
         device=device,
         workers=workers,
         scheduler=scheduler,
+        time_limit=time_limit,
         callbacks=callbacks,
     )
 
 
 def load(folder: Folder) -> RunResult | SweepResult:
-    """The results in a run's or a sweep's folder."""
+    """The results in a run's or a sweep's folder. The warnings that are stored with them are given again."""
     folder = Path(folder).expanduser()
     if not folder.is_dir():
         raise InputError(f"{folder}: no such folder")
-    return SweepResult.load(folder) if (folder / MANIFEST).exists() else RunResult.load(folder)
+    result = SweepResult.load(folder) if (folder / MANIFEST).exists() else RunResult.load(folder)
+    result.show_warnings()
+    return result

@@ -13,7 +13,8 @@ def made_up_sweep(folder, axes, seeds, figures, tuned=()):
     rows = []
     for seed, *labels in product(seeds, *axes.values()):
         row = dict(zip(axes, labels, strict=True)) | {"seed": seed, "status": "complete", "error": ""}
-        rows.append(row | {"folder": f"runs/{len(rows)}", "selected": True} | figures(*labels, seed))
+        row |= {"folder": f"runs/{len(rows)}", "selected": True, "provisional": False, "versions": ""}
+        rows.append(row | figures(*labels, seed))
     runs = pd.DataFrame(rows).drop_duplicates([*axes, "seed"])
     for row in runs.itertuples():
         (folder / row.folder).mkdir(parents=True)

@@ -67,6 +67,8 @@ def test_run_writes_a_folder_named_for_its_identity_and_refuses_another_there():
         (["check", "tiny.yaml", "--set", "topology.nodes=100000000"], "nodes"),
         (["sweep", "tiny.yaml", "--workers", "1", "--scheduler", "x"], "does not go with"),
         (["sweep", "tiny.yaml", "--scheduler", "tpc://127.0.0.1:1"], "unknown address scheme"),
+        (["sweep", "tiny.yaml", "--time-limit", "0"], "seconds above 0"),
+        (["sweep", "tiny.yaml", "--time-limit", "5", "--workers", "0"], "needs a worker process"),
         (["topology", "gone.csv"], "gone.csv"),
         (["report", "gone"], "no such folder"),
         (["init", "quickstrat"], "did you mean 'quickstart'"),
@@ -98,6 +100,7 @@ def test_sweep_lists_without_running_and_exits_1_when_a_run_fails(monkeypatch):
     assert not Path("runs").exists()
     said = dflsim_says("sweep", "s.yaml", "--workers", "0", code=1)
     assert "m=b, seed=0 failed: ZeroDivisionError" in said.stderr
+    assert "running: m=[red]a, seed=0\n" in said.stderr
     assert list(dflsim.load("runs/s").runs["status"]) == ["complete", "failed"]
 
 

@@ -61,7 +61,7 @@ def test_a_report_without_training_says_what_it_leaves_out(untrained, tmp_path):
     figures = {path.stem for path in (untrained.folder / "report").glob("*.png")}
     assert {"graph", "influence", "link-weights", "aoi-per-link", "push-sum-log10-weight"} <= figures
     assert not any("accuracy" in name for name in figures)
-    plot_run(untrained, tmp_path / "plot.png")
+    plot_run(untrained, tmp_path)
     assert (tmp_path / "plot.png").read_bytes().startswith(PNG)
 
 
@@ -75,6 +75,25 @@ def test_panels_show_the_runs_own_numbers(untrained):
     assert f"bias {untrained.summary['bias']:.3f}\nconsensus distance unknown" in influence.get_title()
     ages = plots.age_distributions(untrained).axes[0].lines[0].get_xydata()[1:]
     assert np.allclose(ages, np.column_stack([np.sort(links["chunk_aoi"]), np.arange(1, 7) / 6]))
+
+
+@pytest.mark.parametrize("names", [list(range(1, 17)), ["gateway", "roof", "a-very-long-name-17"]])
+def test_nodes_are_drawn_under_their_names(names):
+    links = [list(map(str, pair)) for pair in zip(names, np.roll(names, -1), strict=True)]
+    run = dflsim.run({"topology": {"kind": "inline", "links": links}, "duration": 2, "model": "linear"})
+    for plot in plots.influence, plots.node_accuracy, plots.class_accuracy:
+        ticks = plot(run).axes[0].get_xticklabels()
+        assert len(ticks) >= 3
+        for tick in ticks:
+            name = str(names[tick.get_position()[0]])
+            assert tick.get_text() == name.replace("a-very-long-name-17", "a-ver…me-17")
+
+
+def test_a_figure_that_one_setting_cannot_know_is_drawn_from_another(tmp_path):
+    axes = {"record.influence_chunks": [16, 0], "aggregator": ["dflaa"]}
+    sweep = dflsim.sweep("quickstart", tmp_path, axes=axes, overrides=SMALL, workers=0, train=False)
+    assert "Left out: Influence" not in (tmp_path / "report.html").read_text("utf-8")
+    assert "record.influence_chunks = 16" in note_of(plots.influence(sweep))
 
 
 def test_attackers_are_marked(attacked):

@@ -15,7 +15,7 @@ from small_runs import PAIR, SMALL, assert_same, final_models, run, simulate
 import dflsim
 from dflsim.compute.store import Store
 from dflsim.core.framing import Layout
-from dflsim.runner.folder import Checkpoints
+from dflsim.runner.checkpoint import Checkpoints
 
 BRIEF = SMALL | {"topology": {"nodes": 3}, "channel": {"loss": 0.3}, "duration": 4, "eval": {"every": 1}}
 ROUNDS = SMALL | {"server": {"clients": 3, "rounds": 2}}
@@ -112,8 +112,8 @@ def test_other_peoples_files_are_not_overwritten(tmp_path, name):
 
 
 def test_a_later_format_is_refused(tmp_path):
-    (tmp_path / "summary.json").write_text('{"format": 2}')
-    with pytest.raises(dflsim.InputError, match="has format 2"):
+    (tmp_path / "summary.json").write_text('{"format": 3}')
+    with pytest.raises(dflsim.InputError, match="has format 3"):
         dflsim.load(tmp_path)
 
 

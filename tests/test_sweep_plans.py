@@ -6,11 +6,11 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 
-from dflsim import InputError
+from dflsim import InputError, ScenarioWarning
+from dflsim.results.selection import Criterion, choices
 from dflsim.scenario.loading import read_document
 from dflsim.sweeps.local import cores, worker_count
 from dflsim.sweeps.plan import plan_sweep
-from dflsim.sweeps.table import selected
 
 
 def plan(*overrides, base=None, **sweep):
@@ -61,6 +61,43 @@ def test_setting_a_swept_key_narrows_the_sweep():
     assert labels(plan("sweep.axes.channel.loss=[0.3]", "sweep.seeds=[5]", **sweep)) == [(0.3,)]
 
 
+RADIOS = {
+    "a": {"aggregator": "dflaa", "channel.loss": 0.5},
+    "b": {"aggregator": "swift", "channel": {"kind": "gilbert_elliott", "loss": 0.4}},
+    "c": {"aggregator": "local"},
+}
+
+
+@pytest.mark.parametrize("given", ["channel.loss=0.1", "channel={loss: 0.1}"])
+def test_a_set_key_holds_in_every_cell_whatever_the_bundles_set(given):
+    with pytest.warns(ScenarioWarning, match="overrules what method sets in a, b"):
+        cells = plan(given, axes={"method": RADIOS}).cells
+    assert [cell.scenario.channel.loss for cell in cells] == [0.1] * 3
+    assert [cell.scenario.aggregator.kind for cell in cells] == ["dflaa", "swift", "local"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_setting_a_section_keeps_what_it_does_not_spell_out():
+    cells = plan("channel=gilbert_elliott", axes={"method": RADIOS}).cells
+    assert [cell.scenario.channel.loss for cell in cells] == [0.5, 0.4, 0]
+    assert {cell.scenario.channel.kind for cell in cells} == {"gilbert_elliott"}
+    assert labels(plan("channel=gilbert_elliott", axes={"channel.loss": [0.1, 0.5]})) == [(0.1,), (0.5,)]
+    assert labels(plan("channel={loss: 0.2}", axes={"channel.loss": [0.1, 0.5]})) == [(0.2,)]
+
+
+@pytest.mark.parametrize(
+    ("given", "axes"),
+    [
+        ("channel.loss=0.1", {"radio": {"a": {"channel.loss": 0.2}, "b": {"channel.loss": 0.3}}}),
+        ("aggregator=local", {"rule": {"a": {"aggregator.kind": "dflaa"}, "b": {"aggregator": "swift"}}}),
+        ("aggregator.tau=3", {"aggregator": [{"kind": "dflaa", "tau": 1}, {"kind": "dflaa", "tau": 2}]}),
+    ],
+)
+def test_a_set_key_may_not_make_two_labels_the_same(given, axes):
+    with pytest.raises(InputError, match="the same; change the axis"):
+        plan(given, axes=axes)
+
+
 @pytest.mark.parametrize(
     ("sweep", "message"),
     [
@@ -81,6 +118,9 @@ def test_setting_a_swept_key_narrows_the_sweep():
         ({"axes": {"train.lr": [1]}, "select": {"over": ["train.rl"]}}, "did you mean 'train.lr'"),
         ({"axes": {"train.lr": [1]}, "select": {"over": ["train.lr"]}}, "needs data.validation"),
         ({"axes": {"train.lr": [1]}, "select": {"over": ["train.lr"], "by": "accuracy"}}, "val_accuracy"),
+        ({"axes": {"train.lr": [1]}, "select": {"over": ["train.lr"], "by": "val_f1"}}, "needs best"),
+        ({"select": {"over": ["train.lr"], "by": "val_loss", "best": "highest"}}, "is the lowest"),
+        ({"select": {"over": ["train.lr"], "best": "highest"}}, "best needs by"),
         ({"axes": {"train.lr": range(1000), "duration": range(1000)}}, "1,000,000 runs is past the limit"),
     ],
 )
@@ -102,7 +142,9 @@ def test_select_takes_each_methods_best_mean_on_validation_data():
         ("c", math.nan, "complete", 0.1, 0.1),
     ]
     runs = pd.DataFrame(rows, columns=["method", "lr", "status", "val_accuracy", "accuracy"])
-    assert list(runs.index[selected(runs, ["method", "lr"], ["lr"])]) == [2, 3, 4, 5, 8]
+    marks = choices(runs.assign(seed=runs.index % 2), ["method", "lr"], ["lr"], Criterion())
+    assert list(runs.index[marks["selected"]]) == [2, 3, 4, 5, 8]
+    assert not marks["provisional"].any()
 
 
 def test_workers_are_capped_by_jobs_memory_and_gpus():

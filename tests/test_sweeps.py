@@ -3,9 +3,13 @@
 import json
 import os
 import runpy
+import shutil
 import subprocess
 import sys
+import tempfile
 import time
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -15,7 +19,14 @@ import pytest
 
 import dflsim
 import dflsim.report
+from dflsim.report.contents import contents
 from dflsim.results.files import locked
+from dflsim.runner import summary
+from dflsim.scenario.loading import read_document
+from dflsim.sweeps import dask_task
+from dflsim.sweeps.plan import plan_sweep
+from dflsim.sweeps.running import run_sweep
+from dflsim.sweeps.worker import Worker, WorkerDied
 
 TINY = {"duration": 3, "topology": {"kind": "ring", "nodes": 3}, "model": "linear", "channel": {"loss": 0.2}}
 HASHES = ["events_hash", "weights_hash"]
@@ -132,6 +143,70 @@ def test_a_script_with_no_guard_sweeps_its_own_class_past_failures():
     assert list(runs.loc[2, HASHES]) == [names["alone"].summary[key] for key in HASHES]
 
 
+def test_a_sweep_that_spans_library_versions_says_so(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setitem(summary.VERSIONS, "numpy", "1.0")
+        assert sweep_here(train=False).caveats() == []
+    said = f"different library versions: 1 with numpy 1.0; 2 with numpy {summary.VERSIONS['numpy']}"
+    with pytest.warns(dflsim.ScenarioWarning, match="different library versions"):
+        result = sweep_here(train=False, seeds=[0, 1, 2])
+    assert ["numpy 1.0" in text for text in pd.read_csv("out/runs.csv")["versions"]] == [True, False, False]
+    assert any(said in line for line in contents(result).warnings)
+
+
+@pytest.mark.filterwarnings("ignore:the graph is not")
+def test_the_runs_warnings_are_shown_on_loading_a_sweep_and_in_its_report():
+    sweep_here(TINY | {"topology": {"kind": "inline", "links": [[0, 1]]}}, train=False, seeds=[0, 1])
+    with pytest.warns(dflsim.ScenarioWarning, match="not strongly connected"):
+        result = dflsim.load("out")
+    assert contents(result).warnings[0].startswith("Warning from 2 of the runs: the graph is not strongly")
+
+
+def test_the_table_is_current_while_a_sweep_runs_and_after_it_is_killed():
+    def copy_the_sweep(snapshot):
+        if snapshot.time == 0:
+            shutil.copytree("out", f"copy-{len(list(Path().glob('copy-*')))}")
+            assert "running" in set(dflsim.load("out").runs["status"])
+
+    assert set(sweep_here(seeds=[0, 1, 2], train=False, callbacks=[copy_the_sweep]).runs["status"]) == {
+        "complete"
+    }
+    assert list(pd.read_csv("copy-1/runs.csv")["status"]) == ["complete", "running", "pending"]
+    assert list(dflsim.load("copy-1").runs["status"]) == ["complete", "pending", "pending"]
+
+
+def test_a_run_past_the_time_limit_fails():
+    result = dflsim.sweep(TINY | {"duration": 1e5}, "out", workers=1, time_limit=0.5)
+    assert list(result.runs.loc[0, ["status", "error"]]) == ["failed", "it passed the time limit of 0.5 s"]
+
+
+def test_a_call_that_hangs_past_its_time_limit_is_killed():
+    worker = Worker(os.environ)
+    with pytest.raises(WorkerDied, match=r"time limit of 0\.1 s"):
+        worker.call("time:sleep", 600, seconds=0.1, grace=0.1)
+    assert worker.call("math:sqrt", 4, seconds=600) == 2
+    worker.close()
+
+
+def test_dask_threads_take_different_gpus_and_leave_dasks_malloc_setting_behind(tmp_path, monkeypatch):
+    monkeypatch.setenv("MALLOC_TRIM_THRESHOLD_", "65536")
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(dask_task, "_gpus", lambda: ["4", "6"])
+
+    def environment():
+        worker = dask_task.child(on_gpu=True, scratch=str(tmp_path))
+        found = [
+            worker.call("os:getenv", name) for name in ("CUDA_VISIBLE_DEVICES", "MALLOC_TRIM_THRESHOLD_")
+        ]
+        worker.close()
+        return found
+
+    with ExitStack() as stack:
+        threads = [stack.enter_context(ThreadPoolExecutor(1)) for _ in range(3)]
+        found = [thread.submit(environment).result() for thread in threads]
+    assert found == [["4", None], ["6", None], ["4", None]]
+
+
 INTERRUPTER = """
 import os, pathlib, signal, time, dflsim
 
@@ -159,7 +234,7 @@ def test_ctrl_c_stops_the_workers_and_the_sweep_resumes_to_the_same_hashes():
 
 def test_a_busy_worker_ends_when_its_parent_is_killed():
     code = (
-        "from dflsim.sweeps.worker import Worker\nworker = Worker()\n"
+        "import os\nfrom dflsim.sweeps.worker import Worker\nworker = Worker(os.environ)\n"
         "print(worker.call('os:getpid'), flush=True)\nworker.call('time:sleep', 600)"
     )
     with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as parent:
@@ -204,6 +279,32 @@ def scheduler(tmp_path_factory):
         with distributed.Client(scheduler_file=str(file), set_as_default=False) as client:
             client.wait_for_workers(2, timeout=60)
         yield json.loads(file.read_text())["address"]
+
+
+WAITING = """
+import time, dflsim
+
+class Rule(dflsim.WeightingRule):
+    def weigh(self, inbox, node):
+        time.sleep(600)
+"""
+
+
+def test_a_sweep_shows_what_a_cluster_runs_and_says_when_its_workers_have_gone(scheduler):
+    distributed = pytest.importorskip("distributed")
+    Path("waiting.py").write_text(WAITING)
+    plan = plan_sweep(read_document(TINY | {"aggregator": "waiting.py:Rule"}), train=False)
+    with distributed.Client(scheduler, set_as_default=False) as client, warnings.catch_warnings():
+        warnings.filterwarnings("error", "the Dask scheduler has no workers")
+
+        def dismiss_the_workers(done, total, running):
+            if running == ["seed=0"]:
+                for pid in client.run(os.getpid).values():
+                    psutil.Process(pid).kill()
+
+        with pytest.raises(dflsim.ScenarioWarning, match="has no workers"):
+            run_sweep(plan, Path("out"), train=False, scheduler=client, progress=dismiss_the_workers)
+    assert list(dflsim.load("out").runs["status"]) == ["pending"]
 
 
 AWAY_FROM_HOME = """

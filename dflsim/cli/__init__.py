@@ -110,6 +110,9 @@ def sweep(
         int | None, typer.Option(min=0, help="Local processes; 0 uses this one. Default: one a core or GPU.")
     ] = None,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on a Dask cluster.")] = None,
+    time_limit: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Stop a run that takes longer; the others go on.")
+    ] = None,
     only_list: Annotated[
         bool, typer.Option("--list", help="Validate and list the runs; start none.")
     ] = False,
@@ -119,7 +122,7 @@ def sweep(
 
     if only_list:
         list_runs(scenario, sets or [], not no_train)
-    elif not run_all(scenario, sets or [], out, not no_train, device.value, workers, scheduler):
+    elif not run_all(scenario, sets or [], out, not no_train, device.value, workers, scheduler, time_limit):
         raise typer.Exit(1)
 
 

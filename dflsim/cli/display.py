@@ -1,16 +1,19 @@
 """The terminal. Nothing that passes through here is read as markup."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
-from rich.console import Console
+from rich.console import Console, Group
 from rich.filesize import decimal
+from rich.live import Live
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn, TimeRemainingColumn
 from rich.table import Column, Table
 from rich.text import Text
 
-MAX_WARNINGS = 12
+from dflsim.results.warning_log import Notice
+
+MAX_WARNINGS, MAX_RUNNING = 12, 16
 
 _errors = Console(stderr=True)
 
@@ -31,7 +34,9 @@ class WarningLines:
         self.seen: set[str] = set()
 
     def __call__(self, message: Warning | str, *_: Any, **__: Any) -> None:
-        if str(message) not in self.seen:
+        if isinstance(message, Notice):
+            complain("warning", str(message))
+        elif str(message) not in self.seen:
             self.seen.add(str(message))
             if len(self.seen) <= MAX_WARNINGS + 1:
                 complain("warning", str(message) if len(self.seen) <= MAX_WARNINGS else "more are not shown")
@@ -39,17 +44,30 @@ class WarningLines:
 
 @contextmanager
 def progress_bar() -> Iterator[Any]:
-    """Gives a function that takes the work done and the total. Without a terminal, it logs each tenth."""
-    columns = BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), TimeRemainingColumn()
-    with Progress(*columns, console=_errors, transient=True, disable=not _errors.is_terminal) as bar:
-        task = bar.add_task("")
+    """Gives a function that takes the work done, the total, and the titles of the runs under way.
 
-        def advance(done: float, total: float = 1) -> None:
+    Without a terminal, it logs each run's start and each tenth of the work.
+    """
+    columns = BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), TimeRemainingColumn()
+    bar, logged = Progress(*columns, console=_errors), set[str]()
+    task, live = bar.add_task(""), Live(bar, console=_errors, transient=True)
+    with live if _errors.is_terminal else nullcontext():
+
+        def advance(done: float, total: float = 1, running: Sequence[str] = ()) -> None:
             before = bar.tasks[0].percentage
             bar.update(task, completed=done, total=total)
             now, seconds = bar.tasks[0].percentage, bar.tasks[0].elapsed or 0
-            if bar.disable and seconds > 10 and now // 10 > before // 10:
+            lines = [f"running: {_one_line(title)}" for title in running]
+            if _errors.is_terminal:
+                more = [f"and {len(lines) - MAX_RUNNING} more"] if len(lines) > MAX_RUNNING else []
+                live.update(Group(bar, *map(Text, lines[:MAX_RUNNING] + more)))
+                return
+            if seconds > 10 and now // 10 > before // 10:
                 _errors.print(Text(f"{now:.0f}% after {seconds:.0f} s"))
+            for line in lines:
+                if line not in logged:
+                    logged.add(line)
+                    _errors.print(Text(line), soft_wrap=True)
 
         yield advance
 

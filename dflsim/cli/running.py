@@ -5,7 +5,8 @@ from pathlib import Path
 import pandas as pd
 
 from dflsim.cli.display import complain, progress_bar, show_table, shown
-from dflsim.results.sweep import SweepResult
+from dflsim.results.own_files import PAGE, ReportFiles
+from dflsim.results.sweep import TABLE, SweepResult
 from dflsim.runner.finding import RunFolders
 from dflsim.runner.running import resolve_device, run_scenario
 from dflsim.scenario.identity import identity
@@ -43,8 +44,7 @@ def run_once(
 
     from dflsim.report import plot_run
 
-    plot_run(result, out / "plot.png")
-    print(f"Results are in {out}, with a plot in {out / 'plot.png'}")
+    print(f"Results are in {out}, with a plot in {plot_run(result, out)}")
 
 
 def list_runs(name: str, sets: list[str], train: bool) -> None:
@@ -64,13 +64,21 @@ def run_all(
     device: str,
     workers: int | None,
     scheduler: str | None,
+    time_limit: float | None,
 ) -> bool:
     """Whether no run failed."""
     document = read_document(name, sets)
     plan, out = plan_sweep(document, train), out or Path("runs", document.name)
     with progress_bar() as progress:
         result = run_sweep(
-            plan, out, train=train, device=device, workers=workers, scheduler=scheduler, progress=progress
+            plan,
+            out,
+            train=train,
+            device=device,
+            workers=workers,
+            scheduler=scheduler,
+            time_limit=time_limit,
+            progress=progress,
         )
     _show_means(result)
     statuses = result.runs["status"]
@@ -81,7 +89,8 @@ def run_all(
         log = out / f"{runs['folder'][first]}.error.txt"
         complain("error", f"{plan.cells[first].title}{more} failed: {error} (see {log})")
     counts = ", ".join(f"{count} {status}" for status, count in statuses.value_counts().items())
-    print(f"Runs: {counts}. The table is {out / 'runs.csv'}, and the report is {out / 'report.html'}")
+    page = out / next(iter(ReportFiles(out).pages()), PAGE)
+    print(f"Runs: {counts}. The table is {out / TABLE}, and the report is {page}")
     return failed.empty
 
 
@@ -89,11 +98,11 @@ def _show_means(result: SweepResult) -> None:
     """Each cell's mean over the seeds that completed, where that fits a screen."""
     runs, axes = result.runs[result.runs["selected"]], list(result.axes)
     complete = runs["status"] == "complete"
-    figures = runs.filter(["accuracy", "chunk_aoi", "bias"]).dropna(axis=1, how="all").where(complete, axis=0)
+    learning = "accuracy" if "accuracy" in runs and runs["accuracy"].notna().any() else "loss"
+    figures = runs.filter([learning, "chunk_aoi", "bias"]).dropna(axis=1, how="all").where(complete, axis=0)
+    marks = {"seeds complete": "sum"} | ({"provisional": "any"} if runs["provisional"].any() else {})
     if axes:
-        cells = pd.concat([runs[axes], figures], axis=1).assign(complete=complete)
-        means = cells.groupby(axes, dropna=False, sort=False).agg(
-            dict.fromkeys(figures, "mean") | {"complete": "sum"}
-        )
+        cells = pd.concat([runs[[*axes, "provisional"]], figures, complete.rename("seeds complete")], axis=1)
+        means = cells.groupby(axes, dropna=False, sort=False).agg(dict.fromkeys(figures, "mean") | marks)
         if len(means) <= MAX_LINES:
-            show_table([*axes, *figures, "seeds complete"], means.reset_index().itertuples(index=False))
+            show_table([*axes, *figures, *marks], means.reset_index().itertuples(index=False))

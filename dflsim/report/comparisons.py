@@ -28,7 +28,9 @@ def _require(study: Study, metric: str) -> None:
 
 def _stopped(runs: pd.DataFrame, metric: str) -> pd.Series:
     """Only accuracies: a stopped run's loss is off any scale, and its totals are cut short."""
-    return runs[metric][(runs["status"] != "complete") & metric.endswith("accuracy")].dropna()
+    return runs[metric][
+        runs["status"].isin(["diverged", "interrupted"]) & metric.endswith("accuracy")
+    ].dropna()
 
 
 def _lacking(metric: str) -> str:
@@ -145,7 +147,7 @@ def paired(study: Study, metric: str, reference: str | None) -> Figure:
             mean = paired_difference(values, base)
             facets.count(method, setting.phrase, runs, len(values), _lacking(metric))
             if method != reference and mean.seeds:
-                style = facets.point(study.looks[method], mean, runs)
+                style = facets.point(study.looks[method], mean, runs, cells[reference])
                 axes.errorbar(
                     mean.value, others.index(method), xerr=mean.margin, **style, **BARS, label=method
                 )

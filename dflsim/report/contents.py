@@ -7,10 +7,12 @@ from dflsim.report import comparisons, details, panels, summaries
 from dflsim.report.curves import curves
 from dflsim.report.page import Contents, Item
 from dflsim.report.statistics import LEVEL
-from dflsim.report.study import WITH_RESULTS, Result, Study
+from dflsim.report.study import Result, Study
 from dflsim.report.style import label_text, name_of
 from dflsim.results.run import RunResult
-from dflsim.results.sweep import SweepResult
+from dflsim.results.sweep import WITH_RESULTS, SweepResult
+
+MOST_WARNINGS = 5
 
 AGELESS = ("aggregator", "train", "data", "attack", "eval")
 """Sections whose axes hardly move the ages."""
@@ -68,7 +70,7 @@ def _comparisons(study: Study) -> list[Item]:
     for number, axis in enumerate(study.axes, 1):
         if axis in study.tuned:
             everything = Study(study.result, all_settings=True)
-            make = partial(comparisons.against, everything, axis, "val_accuracy")
+            make = partial(comparisons.against, everything, axis, everything.score)
             items.append(
                 Item(f"tuning-axis-{number}", f"Tuning {axis}", "Every setting that was tried.", make)
             )
@@ -200,7 +202,8 @@ def _run_overview(run: RunResult) -> Contents:
     about = f"{panels.method_of(run)} on {len(run.nodes):,} nodes, with seed {run.scenario['seed']}."
     return Contents(
         [f"One run of {about} One seed gives no confidence intervals; a sweep over seeds does."],
-        [f"Status: {status}. All figures end at {run.summary['time']:g} s."] * (status != "complete"),
+        [f"Status: {status}. All figures end at {run.summary['time']:g} s."] * (status != "complete")
+        + [f"Warning: {message}" for message in run.warnings],
         {"Summary": tables},
     )
 
@@ -217,12 +220,20 @@ def _sweep_overview(sweep: SweepResult, study: Study) -> Contents:
     ]
     caption = f"Over the complete runs. ± is half the {LEVEL:.0%} interval. Empty cells are unknown."
     tables, warnings = [Item("means", "Means over seeds", caption, partial(summaries.means, study))], []
+    warnings += [f"{caveat[0].upper()}{caveat[1:]}." for caveat in sweep.caveats()]
+    warnings += [
+        f"Warning from {count:,} of the runs: {message}"
+        for message, count in list(sweep.warnings.items())[:MOST_WARNINGS]
+    ]
+    if len(sweep.warnings) > MOST_WARNINGS:
+        warnings.append(f"The table of warnings has {len(sweep.warnings) - MOST_WARNINGS:,} more.")
+        tables.append(Item("warnings", "Warnings", "", partial(summaries.stored_warnings, sweep)))
     if sweep.tuned:
         introduction.append(
             f"Each method is shown at its best {' and '.join(sweep.tuned)} on validation data."
         )
         caption = "Where the choice is at the edge of an axis, a better value may lie beyond it."
-        tables.append(Item("chosen", "Chosen settings", caption, partial(summaries.chosen, study)))
+        tables.append(Item("chosen", "Chosen settings", caption, partial(summaries.chosen, sweep, study)))
     if unfinished := len(sweep.runs) - statuses.get("complete", 0):
         warnings.append(
             f"{unfinished:,} of {len(sweep.runs):,} runs did not complete. They are in no mean, and a "

@@ -11,9 +11,10 @@ from dflsim.report.facets import listed, selection_note
 from dflsim.report.graphs import run_graphs
 from dflsim.report.panels import Legend, Panel
 from dflsim.report.sheet import Sheet, scale_axis, spans_decades
-from dflsim.report.study import MOST_PANELS, WITH_RESULTS, Study
+from dflsim.report.study import MOST_PANELS, Setting, Study
 from dflsim.report.style import NothingToPlot, key, name_of, unknown
 from dflsim.results.run import RunResult
+from dflsim.results.sweep import WITH_RESULTS
 
 AGES = ("chunk_aoi", "mean_aoi", "peak_aoi")
 MOST_STEPS = 500
@@ -26,13 +27,30 @@ def _worth(runs: pd.DataFrame) -> tuple[int, int]:
 def _examples(
     study: Study, obstacle: Callable[[RunResult], str | None] = lambda run: None
 ) -> tuple[dict[str, RunResult], list[str]]:
-    """A run of each method, and notes. Of the settings and seeds where most completed, the last and first."""
+    """A run of each method, and notes. Of the settings and seeds where most completed, the last and first.
+
+    What one setting cannot know, another may, so each is tried before the figure is given up.
+    """
     candidates = [
-        (setting, seed, runs)
+        (setting, *max(setting.runs.groupby("seed", sort=False), key=lambda each: _worth(each[1])))
         for setting in reversed(study.settings())
-        for seed, runs in setting.runs.groupby("seed", sort=False)
     ]
-    setting, seed, runs = max(candidates, key=lambda each: _worth(each[2]))
+    reasons = []
+    for setting, seed, runs in sorted(candidates, key=lambda each: _worth(each[2]), reverse=True):
+        try:
+            return _examples_at(study, setting, seed, runs, obstacle)
+        except NothingToPlot as reason:
+            reasons.append(reason)
+    raise reasons[0]
+
+
+def _examples_at(
+    study: Study,
+    setting: Setting,
+    seed: object,
+    runs: pd.DataFrame,
+    obstacle: Callable[[RunResult], str | None],
+) -> tuple[dict[str, RunResult], list[str]]:
     shown, absent, reason = dict[str, RunResult](), [], "no run has results"
     for method, rows in study.methods(runs).items():
         row = rows.iloc[0]

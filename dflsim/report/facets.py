@@ -11,11 +11,12 @@ from matplotlib.figure import Figure
 from dflsim.report.sheet import Sheet
 from dflsim.report.statistics import LEVEL, Mean
 from dflsim.report.study import Setting, Study, fitting
-from dflsim.report.style import Look, Style, key, label_text
+from dflsim.report.style import Look, Style, key, label_text, name_of
 from dflsim.results.sweep import SweepResult
 
 MOST_LISTED = 8
 EMPTY: Style = {"ha": "center", "va": "center", "color": "#777777", "fontsize": 7}
+PROVISIONAL: Style = {"fillstyle": "left", "markerfacecoloralt": "white"}
 STOPPED: Style = {"marker": "x", "ms": 5, "mew": 1, "linestyle": "none"}
 
 
@@ -43,12 +44,18 @@ def seeds_note(seeds: Iterable[int]) -> str:
 def selection_note(study: Study, runs: pd.DataFrame) -> str:
     if not study.tuned:
         return ""
-    choices = []
+    choices, provisional = [], []
     for method, own in study.methods(runs).items():
         labels = [[study.label(axis, row[axis]) for axis in study.tuned] for _, row in own.iterrows()]
         texts = ["/".join("-" if label is None else label_text(label) for label in each) for each in labels]
         choices.append(f"{method}: {' or '.join(dict.fromkeys(texts))}")
-    return f"At the {'/'.join(study.tuned)} with the best validation accuracy ({listed(choices, '; ')})."
+        if study.is_provisional(own):
+            provisional.append(method)
+    score = name_of(study.score).replace("Validation", "validation")
+    note = f"At the {'/'.join(study.tuned)} with the best {score} ({listed(choices, '; ')})."
+    if provisional:
+        note += f" The choice is provisional for {listed(provisional)}: not all of the runs have finished."
+    return note
 
 
 class Facets:
@@ -88,9 +95,12 @@ class Facets:
     def line(self, look: Look, mean: Mean, runs: pd.DataFrame) -> Style:
         return self.point(look, mean, runs) | look.line
 
-    def point(self, look: Look, mean: Mean, runs: pd.DataFrame) -> Style:
-        """The style of a mean, which is hollow if it lacks some of its runs."""
+    def point(self, look: Look, mean: Mean, runs: pd.DataFrame, *compared: pd.DataFrame) -> Style:
+        """The style of a mean: hollow if it lacks some of its runs, half full if their choice may change."""
         self._seeds.append(mean.seeds)
+        if any(map(self.study.is_provisional, (runs, *compared))):
+            self._extras["rests on a provisional choice"] = key(**Look("#555555").point, **PROVISIONAL)
+            return look.point | PROVISIONAL
         if mean.seeds == len(runs):
             return look.point
         self._extras["mean that lacks some runs"] = key(**Look("#555555").point, mfc="white")

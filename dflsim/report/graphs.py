@@ -15,8 +15,9 @@ from scipy.sparse import csgraph
 
 from dflsim.errors import InputError
 from dflsim.network.graph import Graph
-from dflsim.report.sheet import Sheet, save
+from dflsim.report.sheet import Sheet, rendered
 from dflsim.report.style import Style, key, literal
+from dflsim.results.files import write_atomically
 from dflsim.results.run import RunResult
 
 Floats = NDArray[np.float64]
@@ -142,4 +143,5 @@ def draw_graph(graph: Graph, loss: Floats, path: Path) -> None:
         raise InputError(f"{path}: there is no folder {path.parent}")
     lossy = Graph.from_links(graph.names, graph.sources, graph.targets, {"loss": loss}, graph.positions)
     nodes = pd.DataFrame({"honest": True, "relative": np.nan}, range(len(graph.names)))
-    save(_figure([(f"{len(nodes):,} nodes, {len(loss):,} directed links", lossy, nodes)], []), path)
+    figure = _figure([(f"{len(nodes):,} nodes, {len(loss):,} directed links", lossy, nodes)], [])
+    write_atomically(path, rendered(figure, path.suffix[1:]))

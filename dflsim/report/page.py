@@ -11,14 +11,15 @@ import jinja2
 import pandas as pd
 from matplotlib.figure import Figure
 
-from dflsim.report.sheet import save
+from dflsim.report.sheet import rendered
 from dflsim.report.style import NothingToPlot
 from dflsim.report.tables import latex, text_rows
-from dflsim.results.files import locked, read_json, write_atomically, write_json, write_table
+from dflsim.results.files import locked, table_bytes
+from dflsim.results.own_files import FILES, PAGE, ReportFiles
 
-PAGE, FILES, WRITTEN = "report.html", "report", ".written.json"
 MOST_ROWS = 200
 PIXELS_PER_INCH = 120
+FILE_KINDS = {"pdf": "PDF", "png": "PNG", "csv": "CSV", "tex": "LaTeX"}
 
 
 @dataclass(frozen=True)
@@ -39,51 +40,40 @@ class Contents:
     sections: dict[str, list[Item]]
 
 
-def _written(item: Item, folder: Path) -> dict[str, Any]:
-    """Writes the item's files, and returns what the template needs."""
+def _made(item: Item) -> tuple[dict[str, Any], dict[str, bytes]]:
+    """What the template needs, and the item's files by their endings."""
     shown: dict[str, Any] = {"title": item.title, "caption": item.caption}
     try:
         made = item.make()
     except NothingToPlot as reason:
-        return shown | {"reason": str(reason), "files": {}}
+        return shown | {"reason": str(reason)}, {}
     if isinstance(made, Figure):
-        files = {"PDF": f"{item.name}.pdf", "PNG": f"{item.name}.png"}
-        for name in files.values():
-            save(made, folder / name)
-        image = base64.b64encode((folder / files["PNG"]).read_bytes()).decode()
-        return shown | {"files": files, "image": image, "width": round(made.get_figwidth() * PIXELS_PER_INCH)}
-    files = {"CSV": f"{item.name}.csv", "LaTeX": f"{item.name}.tex"}
-    write_table(folder / files["CSV"], made)
-    write_atomically(folder / files["LaTeX"], latex(made).encode())
+        files = {ending: rendered(made, ending) for ending in ("pdf", "png")}
+        image = base64.b64encode(files["png"]).decode()
+        return shown | {"image": image, "width": round(made.get_figwidth() * PIXELS_PER_INCH)}, files
     rows = text_rows(made.head(MOST_ROWS))
-    return shown | {"files": files, "header": list(made.columns), "rows": rows, "more": len(made) - len(rows)}
+    shown |= {"header": list(made.columns), "rows": rows, "more": len(made) - len(rows)}
+    return shown, {"csv": table_bytes(made), "tex": latex(made).encode()}
 
 
 def write_page(folder: Path, contents: Contents) -> Path:
-    files = folder / FILES
-    with locked(files):
-        # Only what an earlier report wrote is ever deleted, so a user's own files here are safe.
-        earlier = set(read_json(files / WRITTEN)) if (files / WRITTEN).exists() else set()
-        planned = {item.name for items in contents.sections.values() for item in items}
-        write_json(files / WRITTEN, sorted(earlier | planned))
-        sections = {
-            heading: [_written(item, files) for item in items]
-            for heading, items in contents.sections.items()
-            if items
-        }
+    with locked(folder / FILES):
+        own, files = ReportFiles(folder), {}
+        sections: dict[str, list[dict[str, Any]]] = {}
+        for heading, items in contents.sections.items():
+            for item in items:
+                (shown, made), links = _made(item), {}
+                for ending, data in made.items():
+                    links[FILE_KINDS[ending]] = name = own.free_name(f"{FILES}/{item.name}.{ending}")
+                    files[name] = data
+                sections.setdefault(heading, []).append(shown | {"files": links})
         source = resources.files(__package__).joinpath("page.html.j2").read_text("utf-8")
         page = jinja2.Template(source, autoescape=True, trim_blocks=True).render(
             title=folder.resolve().name,
             introduction=contents.introduction,
             warnings=contents.warnings,
             sections=sections,
-            folder=FILES,
         )
-        write_atomically(folder / PAGE, page.encode())
-        current = {name for items in sections.values() for item in items for name in item["files"].values()}
-        for path in list(files.iterdir()):
-            ours = path.stem in earlier and path.suffix in (".pdf", ".png", ".csv", ".tex")
-            if ours and path.name not in current:
-                path.unlink()
-        write_json(files / WRITTEN, sorted({Path(name).stem for name in current}))
-    return folder / PAGE
+        name = own.free_name(PAGE)
+        own.replace_all(files | {name: page.encode()})
+    return folder / name

@@ -1,5 +1,6 @@
 """Panels that each show one run's nodes or links."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,13 +15,16 @@ from matplotlib.colors import Normalize
 from matplotlib.ticker import MaxNLocator
 
 from dflsim.report.graphs import ATTACKER
-from dflsim.report.sheet import Sheet, save, scale_axis, spans_decades
+from dflsim.report.sheet import Sheet, rendered, scale_axis, spans_decades
 from dflsim.report.style import Look, Style, key, literal, name_of, unknown
+from dflsim.results.own_files import OwnFiles
 from dflsim.results.run import RunResult
 
 Legend = dict[str, Artist]
 
-MOST_NAMED, MOST_VECTOR_POINTS, FOLLOWED_LINKS = 12, 2000, 4
+MOST_VECTOR_POINTS, FOLLOWED_LINKS = 2000, 4
+AXIS_LETTERS, NAME_LETTERS = 36, 11
+"""How many letters fit along the narrowest panel, and how many of them one node's name may take."""
 GUIDE: Style = {"color": "#555555", "linestyle": "--", "lw": 0.9}
 ACCURACY_COLOURS = Normalize(0, 1), "viridis"
 
@@ -56,12 +60,13 @@ def _dots(axes: Axes, x: np.ndarray | pd.Series, y: pd.Series, look: Look) -> No
 
 
 def _name_nodes(axes: Axes, names: pd.Series) -> None:
-    if len(names) > MOST_NAMED:
-        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
-    elif names.astype(str).str.len().max() <= 2:
-        axes.set_xticks(range(len(names)), [literal(name) for name in names])
-    else:
-        axes.set_xticks(range(len(names)))
+    """Ticks bear the nodes' names, never their positions, for as many nodes as there is room."""
+    half = NAME_LETTERS // 2
+    labels = [
+        name if len(name) <= NAME_LETTERS else f"{name[:half]}…{name[-half:]}" for name in map(str, names)
+    ]
+    stride = math.ceil(len(labels) / (AXIS_LETTERS // (max(map(len, labels)) + 1)))
+    axes.set_xticks(range(0, len(labels), stride), [literal(label) for label in labels[::stride]])
 
 
 def _per_node(axes: Axes, run: RunResult, look: Look, column: str) -> Legend:
@@ -157,7 +162,7 @@ def _traffic(axes: Axes, run: RunResult, look: Look) -> Legend:
     return {"bytes delivered": key(color=look.colour, linestyle=":")}
 
 
-NODE, TIME = "Node, in node order", name_of("time")
+NODE, TIME = "Node", name_of("time")
 ACCURACY = Panel("metrics", "accuracy", TIME, name_of("accuracy"), _accuracy)
 LOSS = Panel("metrics", "loss", TIME, name_of("loss"), _loss)
 TRAFFIC = Panel("metrics", "bytes_sent", TIME, name_of("bytes_sent"), _traffic)
@@ -176,8 +181,8 @@ ESTIMATES = Panel(
 )
 
 
-def plot_run(result: RunResult, path: Path) -> None:
-    """Writes a picture of up to four panels, with the most telling of what the run measured."""
+def plot_run(result: RunResult, folder: Path) -> Path:
+    """Writes plot.png: up to four panels, with the most telling of what the run measured."""
     learning = LOSS if ACCURACY.obstacle(result) else ACCURACY
     wanted = learning, AGES, INFLUENCE, LINK_WEIGHTS, NODE_ACCURACY, TRAFFIC
     panels = [panel for panel in wanted if not panel.obstacle(result)][:4]
@@ -187,7 +192,10 @@ def plot_run(result: RunResult, path: Path) -> None:
         legend |= panel.draw(axes, result, Look.numbered(0))
         axes.set(xlabel=panel.x, ylabel=panel.y)
     about = f"{method_of(result)}, {len(result.nodes):,} nodes, seed {result.scenario['seed']}"
-    save(sheet.finish(legend, [f"{about}: {result.summary['status']}."]), Path(path))
+    figure, own = sheet.finish(legend, [f"{about}: {result.summary['status']}."]), OwnFiles(folder, "plot")
+    name = own.free_name("plot.png")
+    own.replace_all({name: rendered(figure, "png")})
+    return folder / name
 
 
 def method_of(run: RunResult) -> str:

@@ -49,14 +49,14 @@ def final(result: Result, metric: str | None = None, *, where: Where = None) -> 
 
 
 def against(result: Result, axis: str, metric: str | None = None, *, where: Where = None) -> Figure:
-    """A final figure against an axis. Against one that `select` tunes, the default is val_accuracy."""
+    """A final figure against an axis. Against one that `select` tunes, the default is what it goes by."""
     tuning = isinstance(result, SweepResult) and axis in result.tuned
     study = Study(result, where, all_settings=tuning)
     if axis not in study.axes:
         raise InputError(
             f"'{axis}' is not an axis; {suggestion(axis, study.axes) if study.axes else 'there is none'}"
         )
-    return comparisons.against(study, axis, metric or ("val_accuracy" if tuning else study.headline))
+    return comparisons.against(study, axis, metric or (study.score if tuning else study.headline))
 
 
 def paired(

@@ -1,8 +1,8 @@
 """A figure of panels, with a legend and a note under them."""
 
+import io
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 
 import matplotlib as mpl
 import numpy as np
@@ -14,7 +14,6 @@ from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullLocator
 from numpy.typing import ArrayLike
 
 from dflsim.report.style import NORMAL, SMALL, literal
-from dflsim.results.files import replacing
 
 DPI = 200
 LETTER, LINE = 0.062, 0.135
@@ -173,7 +172,9 @@ def scale_axis(axes: Axes, which: str, metric: str, log: bool = False) -> None:
         axis.set_major_formatter(EngFormatter(sep=""))
 
 
-def save(figure: Figure, path: Path) -> None:
-    """In the format of the path's ending. Publishers refuse matplotlib's default, Type 3 fonts."""
-    with replacing(path) as partial, mpl.rc_context({"pdf.fonttype": 42}):
-        figure.savefig(partial, format=path.suffix[1:] or "png", dpi=DPI)
+def rendered(figure: Figure, file_format: str) -> bytes:
+    """Publishers refuse matplotlib's default, Type 3 fonts."""
+    file = io.BytesIO()
+    with mpl.rc_context({"pdf.fonttype": 42}):
+        figure.savefig(file, format=file_format, dpi=DPI)
+    return file.getvalue()

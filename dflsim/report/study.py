@@ -1,5 +1,6 @@
 """Sorts runs into methods and settings, so that what is averaged differs in nothing but the seed."""
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +13,7 @@ from dflsim.report.panels import method_of
 from dflsim.report.style import Look, label_text
 from dflsim.results.files import read_table
 from dflsim.results.run import SCENARIO, RunResult
-from dflsim.results.sweep import Label, SweepResult
+from dflsim.results.sweep import WITH_RESULTS, Label, SweepResult
 from dflsim.scenario.schema import Scenario
 from dflsim.scenario.yaml_text import read_yaml
 
@@ -20,7 +21,6 @@ Result = RunResult | SweepResult
 Where = Mapping[str, Any] | None
 
 METHOD_SECTIONS = ("aggregator", "compression")
-WITH_RESULTS = ("complete", "diverged", "interrupted")
 MOST_PANELS = 12
 
 
@@ -87,14 +87,16 @@ class Study:
                 self.tuned = result.tuned
         else:
             figures = {name: np.nan if each is None else each for name, each in result.summary.items()}
-            runs = pd.DataFrame([figures | {"seed": result.scenario["seed"], "selected": True}])
+            runs = pd.DataFrame(
+                [figures | {"seed": result.scenario["seed"], "selected": True, "provisional": False}]
+            )
         self.conditions = [axis for axis in self.axes if axis not in self.method_axes + self.tuned]
         self._method = pd.Series([self._method_name(row) for row in runs.to_dict("records")], runs.index)
         # Numbered before any run is filtered out, so that a method looks the same in every slice.
         self.looks = {name: Look.numbered(index) for index, name in enumerate(self._method.unique())}
         self.runs = self._narrowed(runs[runs["selected"]] if self.tuned else runs)
         self._metrics: dict[str, pd.DataFrame] = {}
-        self._loaded: dict[str, RunResult] = {}
+        self._load = functools.lru_cache(4 * MOST_PANELS)(RunResult.load)
 
     def label(self, axis: str, cell: Any) -> Label | None:
         """As the axis has it: a table may have turned 10 into 10.0."""
@@ -164,9 +166,17 @@ class Study:
     def run(self, row: pd.Series) -> RunResult:
         if isinstance(self.result, RunResult):
             return self.result
-        if row["folder"] not in self._loaded:
-            self._loaded[row["folder"]] = self.result.run(row)
-        return self._loaded[row["folder"]]
+        return self._load(self.result.folder / row["folder"])
+
+    @property
+    def score(self) -> str:
+        """The figure that `select` goes by."""
+        assert isinstance(self.result, SweepResult)
+        return self.result.criterion.for_runs(self.runs)[0]
+
+    def is_provisional(self, runs: pd.DataFrame) -> bool:
+        """Whether these runs are shown because of a choice that may still change."""
+        return bool(self.tuned) and bool(runs["provisional"].any())
 
     @property
     def learning(self) -> str:

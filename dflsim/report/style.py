@@ -22,6 +22,7 @@ NAMES = {
     "accuracy": "Test accuracy",
     "val_accuracy": "Validation accuracy",
     "loss": "Test loss",
+    "val_loss": "Validation loss",
     "time": "Time (s)",
     "round": "Round",
     "bytes_sent": "Bytes sent",

@@ -22,6 +22,13 @@ def _labels(study: Study, runs: pd.DataFrame, axes: list[str]) -> dict[str, Any]
     return {axis: study.label(axis, runs[axis].iloc[0]) for axis in axes}
 
 
+def _choice(study: Study, *groups: pd.DataFrame) -> dict[str, str]:
+    """A column that marks the rows that rest on an unfinished choice, if the study has such a choice."""
+    if not study.is_provisional(study.runs):
+        return {}
+    return {"choice by select": "provisional" if any(map(study.is_provisional, groups)) else "final"}
+
+
 def _cells(study: Study) -> list[pd.DataFrame]:
     if not study.axes:
         return [study.runs]
@@ -34,7 +41,7 @@ def means(study: Study) -> pd.DataFrame:
     for runs in _cells(study):
         complete = int((runs["status"] == "complete").sum())
         row = _labels(study, runs, list(study.axes))
-        row |= {"complete runs": complete, "other runs": shortfall(runs, complete)}
+        row |= _choice(study, runs) | {"complete runs": complete, "other runs": shortfall(runs, complete)}
         if TARGETS[0] in runs:
             row["reached target"] = len(finals(runs, TARGETS[0]))
         for figure in figures:
@@ -65,6 +72,7 @@ def differences(study: Study) -> pd.DataFrame:
             }
             rows.append(
                 labels
+                | _choice(study, cells[method], cells[base])
                 | {"this method": method, "minus that": base, f"{metric} difference": mean.value}
                 | {
                     f"{LEVEL:.0%} low": mean.value - mean.margin,
@@ -77,20 +85,25 @@ def differences(study: Study) -> pd.DataFrame:
     return pd.DataFrame(rows).drop_duplicates()
 
 
-def chosen(study: Study) -> pd.DataFrame:
+def chosen(sweep: SweepResult, study: Study) -> pd.DataFrame:
     """What `select` chose, and whether a better value may lie outside those that were tried."""
     rows, numeric = [], [axis for axis in study.tuned if not isinstance(study.axes[axis][0], str)]
     for runs in _cells(study):
         row = _labels(study, runs, list(study.axes))
         edges = [axis for axis in numeric if row[axis] in (min(study.axes[axis]), max(study.axes[axis]))]
-        score = mean_over_seeds(finals(runs, "val_accuracy")).value if "val_accuracy" in runs else np.nan
-        rows.append(row | {"val_accuracy": score, "at the edge of": ", ".join(edges)})
+        figure = sweep.criterion.for_runs(runs)[0]
+        score = mean_over_seeds(finals(runs, figure)).value if figure in runs else np.nan
+        rows.append(row | _choice(study, runs) | {figure: score, "at the edge of": ", ".join(edges)})
     return pd.DataFrame(rows)
 
 
 def unfinished(sweep: SweepResult) -> pd.DataFrame:
     runs = sweep.runs[sweep.runs["status"] != "complete"]
     return runs[[*sweep.axes, "seed", "status", *["selected"] * bool(sweep.tuned), "error", "folder"]]
+
+
+def stored_warnings(sweep: SweepResult) -> pd.DataFrame:
+    return pd.DataFrame({"runs": list(sweep.warnings.values()), "warning": list(sweep.warnings)})
 
 
 def run_summary(run: RunResult) -> pd.DataFrame:

@@ -1,5 +1,7 @@
 """Files that appear whole or not at all, tables whose text stays text, and the lock on a folder."""
 
+import hashlib
+import itertools
 import json
 import math
 import os
@@ -18,6 +20,33 @@ from dflsim.errors import InputError
 
 FORMULA = r"^(?!-?\d+(?:\.\d+)?(?:e[-+]?\d+)?$)(?=[=+\-@\t\r'])"
 """Text that a spreadsheet would run gets an apostrophe in front, and so does text that starts with one."""
+
+
+class Damaged(InputError):
+    """Files of a result are missing, or are not as they were written."""
+
+    def __init__(self, path: Path, problem: str, *others: Path) -> None:
+        super().__init__(path, problem, *others)
+        self.paths = [path, *others]
+
+    def __str__(self) -> str:
+        return f"{self.args[0]}: {self.args[1]}"
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def checksum_of(contents: bytes) -> str:
+    return hashlib.sha256(contents).hexdigest()
+
+
+def set_aside(path: Path) -> None:
+    """Renames a damaged file, since the damage may be somebody's edits."""
+    if path.exists():
+        names = (path.with_name(f"{path.name}.damaged-{number}") for number in itertools.count(1))
+        path.rename(next(name for name in names if not name.exists()))
 
 
 def _workshop(path: Path) -> Path:
@@ -56,7 +85,7 @@ def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
-        raise InputError(f"{path}: cannot be read: {getattr(error, 'strerror', error)}") from None
+        raise Damaged(path, f"cannot be read: {getattr(error, 'strerror', error)}") from None
 
 
 def finite_or_none(figure: Any) -> Any:
@@ -70,13 +99,11 @@ def _escaped(cells: pd.Series) -> pd.Series:
     return cells.astype("string[python]").str.replace(FORMULA, "'", regex=True)
 
 
-def write_table(path: Path, frame: pd.DataFrame) -> None:
+def table_bytes(frame: pd.DataFrame) -> bytes:
     frame = frame.assign(**{str(name): _escaped(cells) for name, cells in frame.items()})
     header = _escaped(pd.Series(frame.columns, dtype=object)).tolist()
     # Python prints floats three times faster than NumPy.
-    write_atomically(
-        path, frame.astype(object).to_csv(index=False, header=header, lineterminator="\n").encode()
-    )
+    return frame.astype(object).to_csv(index=False, header=header, lineterminator="\n").encode()
 
 
 def read_table(path: Path, text_columns: Collection[str] = ()) -> pd.DataFrame:
@@ -89,7 +116,7 @@ def read_table(path: Path, text_columns: Collection[str] = ()) -> pd.DataFrame:
             convert_options=pyarrow.csv.ConvertOptions(column_types=types, null_values=[""]),
         )
     except (OSError, ValueError) as error:
-        raise InputError(f"{path}: cannot be read: {error}") from None
+        raise Damaged(path, f"cannot be read: {error}") from None
     frame = table.to_pandas().astype({each.name: float for each in table.schema if each.type == pa.null()})
     for name in frame.columns.intersection(list(types)):
         frame[name] = frame[name].str.removeprefix("'")
@@ -109,3 +136,12 @@ def locked(folder: Path) -> Iterator[None]:
         raise InputError(f"{folder}: another process is writing to this folder") from None
     with lock:
         yield
+
+
+def is_locked(folder: Path) -> bool:
+    """Whether a process holds the folder. One that may not write there cannot tell, and assumes so."""
+    try:
+        with locked(folder):
+            return False
+    except (InputError, OSError):
+        return True

@@ -1,22 +1,34 @@
 """A run's results, in memory and in its folder."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from warnings import warn
 
 import pandas as pd
 
-from dflsim.errors import InputError
-from dflsim.results.files import read_json, read_table, write_json, write_table
-from dflsim.scenario.yaml_text import read_yaml
+from dflsim.errors import InputError, ScenarioWarning
+from dflsim.results import format_1
+from dflsim.results.files import (
+    Damaged,
+    checksum,
+    read_json,
+    read_table,
+    table_bytes,
+    write_atomically,
+    write_json,
+)
+from dflsim.scenario.yaml_text import read_yaml, to_yaml
 
-FORMAT = 1
+FORMAT = 2
 
 SUMMARY = "summary.json"
 SCENARIO = "scenario.yaml"
 TRACE = "trace.parquet"
 MODELS = "models.safetensors"
 TABLES = ("metrics", "nodes", "links", "classes", "link_history")
+LOADED_FILES = (SCENARIO, *(f"{name}.csv" for name in TABLES))
 NAME_COLUMNS = ("node", "source", "target")
 
 
@@ -35,6 +47,8 @@ class RunResult:
     """A row per evaluation for each of a sample of the links."""
     scenario: dict[str, Any] = field(repr=False)
     folder: Path | None = None
+    warnings: list[str] = field(default_factory=list, repr=False)
+    """Those that the run gave."""
 
     def __post_init__(self) -> None:
         for table in (self.nodes, self.links, self.classes, self.link_history):
@@ -53,15 +67,20 @@ class RunResult:
         """A row for each message in each aggregation."""
         if self.folder is None or not (self.folder / TRACE).exists():
             raise InputError("this run has no trace; run it into a folder with record.trace: true")
+        _require_unchanged(self.folder, read_summary(self.folder)["files"], [TRACE])
         return self._type_names(pd.read_parquet(self.folder / TRACE))
 
-    def write_tables(self, folder: Path) -> None:
-        for name in TABLES:
-            write_table(folder / f"{name}.csv", getattr(self, name))
+    def show_warnings(self) -> None:
+        for message in self.warnings:
+            warn(message, ScenarioWarning, stacklevel=3)
 
-    def write_summary(self, folder: Path) -> None:
-        """It comes last: a summary vouches for the files beside it."""
-        write_json(folder / SUMMARY, self.summary)
+    def write_tables(self, folder: Path) -> None:
+        write_atomically(folder / SCENARIO, to_yaml(self.scenario).encode())
+        for name in TABLES:
+            write_atomically(folder / f"{name}.csv", table_bytes(getattr(self, name)))
+
+    def write_summary(self, folder: Path, optional_files: Iterable[str]) -> None:
+        seal(folder, self.summary | {"warnings": self.warnings}, [*LOADED_FILES, *optional_files])
         self.folder = folder
 
     @classmethod
@@ -70,16 +89,67 @@ class RunResult:
         if not (folder / SUMMARY).exists():
             advice = "; run it again to resume" if (folder / SCENARIO).exists() else ""
             raise InputError(f"{folder}: no results here ({SUMMARY} is missing){advice}")
-        summary = read_summary(folder)
-        tables = {
-            name: read_table(folder / f"{name}.csv", () if name == "metrics" else NAME_COLUMNS)
-            for name in TABLES
-        }
-        return cls(summary, **tables, scenario=read_yaml(folder / SCENARIO), folder=folder)
+        try:
+            summary = checked_summary(folder)
+        except Damaged as damage:
+            raise InputError(f"{damage}; running the scenario into this folder makes it again") from None
+        del summary["files"]
+        given, scenario = summary.pop("warnings"), read_yaml(folder / SCENARIO)
+        return cls(summary, **_read_tables(folder), scenario=scenario, folder=folder, warnings=given)
+
+
+def seal(folder: Path, summary: Mapping[str, Any], files: Iterable[str]) -> None:
+    """Writes the summary. It comes last, since it vouches for the files beside it."""
+    write_json(folder / SUMMARY, {**summary, "files": {name: checksum(folder / name) for name in files}})
+
+
+def require_known_format(stored: Any, path: Path, *keys: str) -> None:
+    number = stored.get("format") if isinstance(stored, dict) else None
+    if isinstance(number, int) and number > FORMAT:
+        raise InputError(f"{path}: has format {number}, and this dflsim reads up to format {FORMAT}")
+    if number not in (1, FORMAT) or not stored.keys() >= set(keys):
+        raise Damaged(path, "is not as dflsim writes it")
 
 
 def read_summary(folder: Path) -> dict[str, Any]:
+    """In the present format. Format 1 stored neither warnings nor checksums."""
     summary = read_json(folder / SUMMARY)
-    if (stored := summary.get("format") if isinstance(summary, dict) else None) != FORMAT:
-        raise InputError(f"{folder / SUMMARY}: has format {stored}, and this dflsim reads format {FORMAT}")
+    require_known_format(summary, folder / SUMMARY, "status")
+    return {
+        **summary,
+        "format": FORMAT,
+        "warnings": summary.get("warnings", []),
+        "files": summary.get("files", {}),
+    }
+
+
+def checked_summary(folder: Path, every_file: bool = False) -> dict[str, Any]:
+    """Raises `Damaged` unless the tables, or every file, are as the summary vouches for them."""
+    summary = read_summary(folder)
+    if files := summary["files"]:
+        _require_unchanged(folder, files, files if every_file else LOADED_FILES)
+        return summary
+    paths = [folder / name for name in LOADED_FILES]
+    cut = [path for path in paths if not (path.is_file() and format_1.is_whole_text(path))]
+    if cut := cut or [
+        folder / f"{name}.csv" for name in format_1.short_tables(summary, _read_tables(folder))
+    ]:
+        raise Damaged(cut[0], "is missing or cut short", *cut[1:])
     return summary
+
+
+def _require_unchanged(folder: Path, checksums: Mapping[str, str], names: Iterable[str]) -> None:
+    paths = [folder / name for name in names if name in checksums and Path(name).name == name]
+    if changed := [path for path in paths if not path.is_file() or checksum(path) != checksums[path.name]]:
+        problem = "is not as it was written" if changed[0].exists() else "is missing"
+        raise Damaged(changed[0], problem, *changed[1:])
+
+
+def _read_tables(folder: Path) -> dict[str, pd.DataFrame]:
+    return {
+        name: read_table(folder / f"{name}.csv", () if name == "metrics" else NAME_COLUMNS) for name in TABLES
+    }
+
+
+def versions_text(summary: Mapping[str, Any]) -> str:
+    return ", ".join(f"{library} {version}" for library, version in summary.get("versions", {}).items())

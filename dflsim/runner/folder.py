@@ -1,36 +1,53 @@
-"""A run's folder: whose it is."""
+"""A run's folder: whose it is, and how far the run has come."""
 
 import json
 from pathlib import Path
 from typing import Any
 
 from dflsim.errors import InputError
-from dflsim.results.files import discard_partial, read_json, write_atomically, write_json
-from dflsim.results.run import MODELS, SCENARIO, SUMMARY, TABLES, TRACE, read_summary
+from dflsim.results.files import Damaged, discard_partial, read_json, set_aside, write_atomically, write_json
+from dflsim.results.own_files import ReportFiles
+from dflsim.results.run import MODELS, SCENARIO, SUMMARY, TABLES, TRACE, checked_summary
+from dflsim.results.warning_log import notify
 from dflsim.runner.checkpoint import CHECKPOINT
+from dflsim.scenario.earlier import is_identity
 from dflsim.scenario.identity import differences
 
 IDENTITY = "identity.json"
 RESULT_FILES = (SCENARIO, SUMMARY, TRACE, MODELS, CHECKPOINT, *(f"{name}.csv" for name in (*TABLES, "runs")))
 
 
-def is_finished(folder: Path, identity: dict[str, Any]) -> bool:
-    """Whether this run has already ended in the folder. Refuses a folder that holds other results."""
+def stored_identity(folder: Path) -> dict[str, Any]:
+    if not is_identity(stored := read_json(folder / IDENTITY)):
+        raise Damaged(folder / IDENTITY, "is not the identity of a run")
+    return stored
+
+
+def results_so_far(folder: Path, identity: dict[str, Any]) -> dict[str, Any] | None:
+    """The summary of this run, if the folder has sound results. Refuses a folder that holds others."""
     if not (folder / IDENTITY).exists():
         for name in RESULT_FILES:
             if (folder / name).exists():
                 raise InputError(f"{folder} holds a {name} that is not this run's; choose another folder")
-        return False
-    stored, identity = read_json(folder / IDENTITY), json.loads(json.dumps(identity))
-    if not isinstance(stored, dict) or not stored.keys() >= identity.keys():
-        raise InputError(f"{folder / IDENTITY} is not the identity of a run; choose another folder")
-    if changes := differences(stored, identity):
+        return None
+    if changes := differences(stored_identity(folder), json.loads(json.dumps(identity))):
         raise InputError(f"{folder} holds another run ({'; '.join(changes[:5])}); choose another folder")
-    return (folder / SUMMARY).exists() and read_summary(folder)["status"] != "interrupted"
+    if not (folder / SUMMARY).exists():
+        return None
+    try:
+        return checked_summary(folder, every_file=True)
+    except Damaged as damage:
+        notify(f"{damage}, so the run is made again")
+        for path in damage.paths:
+            set_aside(path)
+        (folder / SUMMARY).unlink(missing_ok=True)
+        return None
 
 
 def claim(folder: Path, identity: dict[str, Any], scenario_text: str) -> None:
     write_json(folder / IDENTITY, identity)
-    write_atomically(folder / SCENARIO, scenario_text.encode())
+    if not (folder / SUMMARY).exists():  # The results so far stay as their summary vouches for them.
+        write_atomically(folder / SCENARIO, scenario_text.encode())
     for name in RESULT_FILES:
         discard_partial(folder / name)
+    ReportFiles(folder).withdraw()

@@ -3,6 +3,7 @@
 import signal
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -12,15 +13,17 @@ import torch
 
 from dflsim.compute.precision import exact_arithmetic
 from dflsim.compute.scheduler import Threads
-from dflsim.errors import InputError, suggestion
+from dflsim.errors import InputError, ScenarioWarning, suggestion
 from dflsim.measure.evaluation import Callback
 from dflsim.results.aggregation_log import AggregationLog
 from dflsim.results.files import locked, replacing
 from dflsim.results.run import MODELS, TRACE, RunResult
+from dflsim.results.warning_log import logged_warnings
 from dflsim.runner.checkpoint import Checkpoints, save_tensors
-from dflsim.runner.folder import claim, is_finished
+from dflsim.runner.folder import claim, results_so_far
 from dflsim.runner.garbage import Collector
 from dflsim.runner.loop import Run
+from dflsim.runner.summary import changed_versions
 from dflsim.scenario.estimate import estimate
 from dflsim.scenario.identity import identity
 from dflsim.scenario.loading import dump_scenario
@@ -48,8 +51,9 @@ def run_scenario(
     progress: Callable[[float], None] | None = None,
 ) -> RunResult:
     """Runs the scenario, resumes it from `out`, or returns the result that is already there."""
-    with Collector() as collector:
-        return _run(scenario, out, train, resolve_device(device), threads, callbacks, progress, collector)
+    device = resolve_device(device)
+    with Collector() as collector, logged_warnings() as warned:
+        return _run(scenario, out, train, device, threads, callbacks, progress, collector, warned)
 
 
 def _run(
@@ -61,6 +65,7 @@ def _run(
     callbacks: Sequence[Callback],
     progress: Callable[[float], None] | None,
     collector: Collector,
+    warned: list[str],
 ) -> RunResult:
     began, sizes = time.perf_counter(), estimate(scenario, train)
     if threads is not None and threads < 1:
@@ -70,12 +75,15 @@ def _run(
     if out is None and (scenario.record.trace or scenario.record.models):
         raise InputError("record.trace and record.models write files, so the run needs a folder (`out`)")
     with ExitStack() as stack:
-        who = {}
+        who, earlier = {}, None
         if out is not None:
             stack.enter_context(locked(out))
             who = identity(scenario, device, train, callbacks)
-            if is_finished(out, who):
-                return RunResult.load(out)
+            earlier = results_so_far(out, who)
+            if earlier and earlier["status"] != "interrupted":
+                result = RunResult.load(out)
+                result.show_warnings()
+                return result
         if shortage := sizes.shortage(device):
             raise InputError(shortage)
         reading = time.perf_counter()
@@ -89,6 +97,8 @@ def _run(
         checkpoints = Checkpoints(out) if out is not None and run.can_checkpoint else None
         if checkpoints is not None and (saved := checkpoints.progress()):
             began -= saved["wall_seconds"]
+            for message in [*earlier["warnings"], *changed_versions(earlier)] if earlier else []:
+                warnings.warn(message, ScenarioWarning, stacklevel=1)
         if out is not None:
             claim(out, who, dump_scenario(scenario))
 
@@ -111,13 +121,16 @@ def _run(
                     break
 
         result = run.result("diverged" if run.diverged else status)
+        result.warnings = list(warned)
+        optional_files = [TRACE] if scenario.record.trace else []
         if out is not None:
             result.write_tables(out)
             if scenario.record.models and train:
                 save_tensors(out / MODELS, run.models())
+                optional_files.append(MODELS)
         result.summary["wall_seconds"] = time.perf_counter() - began
         if out is not None:
-            result.write_summary(out)
+            result.write_summary(out, optional_files)
         if checkpoints is not None and status != "interrupted":
             checkpoints.discard()
     if interrupt.is_set():

@@ -4,8 +4,10 @@ import platform
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import networkx as nx
 import numpy as np
 import pandas as pd
+import scipy
 import simpy
 import torch
 from numpy.typing import NDArray
@@ -14,18 +16,29 @@ from dflsim.scenario.schema import Scenario
 from dflsim.version import VERSION
 
 FINAL_FIGURES = ("accuracy", "accuracy_std", "loss", "consensus_distance")
-OPTIONAL_FIGURES = ("val_accuracy", "val_loss", "residual_norm", "gradient_mismatch")
+OPTIONAL_FIGURES = ("residual_norm", "gradient_mismatch")
 
 VERSIONS = {
     "dflsim": VERSION,
     "python": platform.python_version(),
-    **{library.__name__: str(library.__version__) for library in (torch, np, simpy)},
+    **{library.__name__: str(library.__version__) for library in (torch, np, simpy, scipy, nx)},
 }
+
+
+def changed_versions(earlier: Mapping[str, Any]) -> list[str]:
+    """A warning, if a run that is being resumed began under other versions than these."""
+    before = earlier["versions"]
+    changes = [f"{name} {before[name]}" for name, now in VERSIONS.items() if before.get(name, now) != now]
+    return (
+        [f"a run that began under {', '.join(changes)} was resumed under other versions"] if changes else []
+    )
 
 
 def learning_summary(scenario: Scenario, metrics: pd.DataFrame) -> dict[str, Any]:
     last = metrics.iloc[-1]
-    figures = {name: float(last[name]) for name in FINAL_FIGURES + OPTIONAL_FIGURES if name in last}
+    validation = [name for name in metrics.columns if name.startswith("val_")]
+    names = [*FINAL_FIGURES, *validation, *OPTIONAL_FIGURES]
+    figures = {name: float(last[name]) for name in names if name in last}
     figures["auc"] = float(np.trapezoid(metrics["accuracy"], metrics["time"]) / (last["time"] or np.nan))
     if scenario.eval.target is not None:
         reached = metrics[metrics["accuracy"] >= scenario.eval.target]

@@ -34,6 +34,21 @@ class Override(NamedTuple):
     def key(self) -> str:
         return ".".join(self.path)
 
+    def stated_at(self, path: tuple[str, ...]) -> list[Any]:
+        """The value that this override spells out at `path`, which is its own or one inside it, if any."""
+        if path[: len(self.path)] != self.path:
+            return []
+        value, section = self.value, section_at(ScenarioFile, path[0])
+        for depth, key in enumerate(path[1:], 1):
+            if depth >= len(self.path):
+                if section and issubclass(section, Component):
+                    value = section.as_mapping(value)
+                if not isinstance(value, dict) or key not in value:
+                    return []
+                value = value[key]
+            section = section_at(section, key)
+        return [value]
+
 
 def parse_overrides(overrides: Overrides) -> list[Override]:
     if isinstance(overrides, Mapping):

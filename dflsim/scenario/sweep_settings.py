@@ -1,11 +1,13 @@
 """What a scenario file may hold beyond one run's settings."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from dflsim.components import Settings
 from dflsim.scenario.schema import Scenario
+
+BEST = {"val_accuracy": "highest", "val_loss": "lowest"}
 
 
 class SelectSettings(Settings):
@@ -13,8 +15,32 @@ class SelectSettings(Settings):
 
     over: list[str] = Field(min_length=1)
     """The axes to tune."""
-    by: Literal["val_accuracy"] = "val_accuracy"
-    """The figure to maximise, averaged over seeds. It needs `data.validation`."""
+    by: str | None = None
+    """The validation figure that decides, averaged over seeds. Default: val_accuracy, or val_loss where the
+    task has no accuracy. Both need `data.validation`. The name of a figure of your own starts with `val_`."""
+    best: Literal["highest", "lowest"] | None = None
+    """Which value of `by` wins. A figure of your own needs it."""
+
+    @model_validator(mode="after")
+    def _has_one_direction(self) -> Self:
+        if self.by is None:
+            if self.best:
+                raise ValueError("best needs by, the figure that it speaks of")
+        elif not self.by.startswith("val_"):
+            raise ValueError(
+                f"by takes a validation figure, such as val_accuracy or val_loss, not '{self.by}'"
+            )
+        elif self.by not in BEST and self.best is None:
+            raise ValueError(
+                f"by: {self.by} is not val_accuracy or val_loss, so it needs best: highest or lowest"
+            )
+        elif self.best and self.best != BEST.get(self.by, self.best):
+            raise ValueError(f"the best {self.by} is the {BEST[self.by]}; drop best")
+        return self
+
+    @property
+    def prefers_lowest(self) -> bool:
+        return (self.best or BEST.get(self.by or "")) == "lowest"
 
 
 class SweepSettings(Settings):

@@ -13,7 +13,10 @@ from dflsim.errors import InputError, suggestion
 from dflsim.results.sweep import Label
 from dflsim.scenario.overrides import Override
 
-RESERVED = {"seed", "status", "error", "folder", "selected", "accuracy", "loss", "auc", "bias", "time"}
+RESERVED = {
+    *("seed", "status", "error", "folder", "selected", "provisional", "versions"),
+    *("accuracy", "loss", "auc", "bias", "time"),
+}
 """Columns of the sweep's tables, which an axis cannot be named after."""
 
 

@@ -1,23 +1,29 @@
 """Runs a sweep's jobs on a Dask cluster. Inputs and results travel over the network."""
 
 import hashlib
+import json
 import pickle
+import queue
 import tempfile
+import uuid
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from dflsim.components import Written
-from dflsim.errors import InputError, ScenarioWarning
+from dflsim.errors import InputError
 from dflsim.results.files import locked, write_atomically
-from dflsim.results.run import SCENARIO, SUMMARY
+from dflsim.results.run import SCENARIO, SUMMARY, seal
+from dflsim.results.warning_log import notify
 from dflsim.scenario.identity import named_files, named_plugins
 from dflsim.scenario.loading import dump_scenario
-from dflsim.sweeps.jobs import Finished, Job, run_packed
-from dflsim.sweeps.worker import Outcome, call_in_child
+from dflsim.sweeps.dask_task import call_in_child
+from dflsim.sweeps.jobs import Job, run_packed
+from dflsim.sweeps.ledger import POLL_SECONDS, Ledger
+from dflsim.sweeps.worker import Outcome
 
 CONNECT_SECONDS = 10
 
@@ -51,36 +57,64 @@ def connected(scheduler: Any) -> Iterator[Any]:
         yield client
 
 
+def _completions(client: Any, futures: list[Any]) -> Iterator[list[Any]]:
+    """The futures that have ended since the last yield, which may be none. Says when nobody is at work."""
+    ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    for future in futures:
+        future.add_done_callback(ended.put)
+    left, staffed = len(futures), True
+    while left:
+        batch = []
+        with suppress(queue.Empty):
+            batch.append(ended.get(timeout=POLL_SECONDS))
+        batch += [ended.get() for _ in range(ended.qsize())]
+        if client.status != "running":
+            raise ConnectionError("the Dask scheduler has gone; run the sweep again to go on from here")
+        left -= len(batch)
+        yield batch
+        was_staffed, staffed = staffed, bool(client.nthreads())
+        if left and was_staffed and not staffed:
+            notify("the Dask scheduler has no workers; the sweep waits until one joins, or for Ctrl-C")
+
+
 def cluster_device(client: Any, device: str) -> str:
-    if not client.nthreads():
-        warnings.warn("the scheduler has no workers yet; waiting for one", ScenarioWarning, stacklevel=2)
-    return client.submit(call_in_child, "dflsim.runner.running:resolve_device", device, pure=False).result()
+    future = client.submit(call_in_child, "dflsim.runner.running:resolve_device", device, pure=False)
+    for _ in _completions(client, [future]):
+        pass
+    return future.result()
 
 
-def run_on_cluster(jobs: list[Job], client: Any, finished: Finished) -> None:
-    from distributed import as_completed
-
+def run_on_cluster(ledger: Ledger, client: Any, time_limit: float | None) -> None:
+    jobs, topic = ledger.missing, f"dflsim-{uuid.uuid4()}"
+    on_gpu = jobs[0].identity["device"] == "cuda" and jobs[0].identity["train"]
+    options = {"on_gpu": on_gpu, "seconds": time_limit, "topic": topic, "pure": False}
     # As a task's result the inputs are sent once, and unlike scattered data they outlast a lost worker.
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
         inputs = client.submit(bytes, pickle.dumps(_inputs(jobs)), pure=False)
         futures = {
-            client.submit(call_in_child, f"{__name__}:run_from_copies", job.packed(), inputs, pure=False): job
+            client.submit(call_in_child, f"{__name__}:run_from_copies", job.packed(), inputs, **options): job
             for job in jobs
         }
+    started: set[str] = set()
     try:
-        for future in as_completed(futures, loop=client.loop):
-            job = futures.pop(future)
-            try:
-                outcome = future.result()
-            except Exception as error:
-                outcome = Outcome(f"on the cluster, {error}", repr(error))
-            future.release()
-            if outcome.files:
-                _store(job, outcome.files)
-            finished(job, outcome)
+        for batch in _completions(client, list(futures)):
+            for future in batch:
+                job = futures.pop(future)
+                try:
+                    outcome = future.result()
+                except Exception as error:
+                    outcome = Outcome(f"on the cluster, {error}", repr(error))
+                future.release()
+                if outcome.files:
+                    _store(job, outcome.files)
+                ledger.finished(job, outcome)
+            started.update(key for _, key in client.get_events(topic))
+            active = started & set().union(*client.processing().values())
+            ledger.under_way([job for future, job in futures.items() if future.key in active])
     finally:
-        client.cancel(list(futures))
+        if client.status == "running":
+            client.cancel(list(futures))
 
 
 def _inputs(jobs: list[Job]) -> Inputs:
@@ -93,9 +127,11 @@ def _inputs(jobs: list[Job]) -> Inputs:
 
 def _store(job: Job, files: dict[str, bytes]) -> None:
     files[SCENARIO] = dump_scenario(job.scenario).encode()  # The worker's names the worker's copies.
+    summary = json.loads(files.pop(SUMMARY))
     with locked(job.folder):
-        for name in sorted(files, key=lambda name: name == SUMMARY):  # A summary marks a run as done.
-            write_atomically(job.folder / Path(name).name, files[name])
+        for name, contents in files.items():
+            write_atomically(job.folder / Path(name).name, contents)
+        seal(job.folder, summary, summary["files"])
 
 
 def run_from_copies(packed: bytes, sent: bytes) -> Outcome:

@@ -9,7 +9,9 @@ import torch
 
 from dflsim.core.machine import free_memory
 from dflsim.scenario.estimate import PROCESS_BYTES, Estimate
-from dflsim.sweeps.jobs import Finished, Job, attempt
+from dflsim.sweeps.gpus import visible_gpus
+from dflsim.sweeps.jobs import Job, attempt
+from dflsim.sweeps.ledger import POLL_SECONDS, Ledger
 from dflsim.sweeps.worker import Outcome, Worker, WorkerDied
 
 
@@ -27,12 +29,14 @@ def worker_count(asked: int | None, needs: list[Estimate], free_bytes: int, gpu_
     return max(1, min(limits))
 
 
-def run_here(jobs: list[Job], finished: Finished) -> None:
-    for job in jobs:
-        finished(job, attempt(job.unpacked, job.folder, None))
+def run_here(ledger: Ledger) -> None:
+    for job in ledger.missing:
+        ledger.under_way([job])
+        ledger.finished(job, attempt(job.unpacked, job.folder, None))
 
 
-def run_in_workers(jobs: list[Job], asked: int | None, finished: Finished) -> None:
+def run_in_workers(ledger: Ledger, asked: int | None, time_limit: float | None) -> None:
+    jobs = ledger.missing
     idle = list(_workers(jobs, asked))
     workers, threads = list(idle), max(1, cores() // len(idle))
     waiting = jobs[::-1]
@@ -43,15 +47,16 @@ def run_in_workers(jobs: list[Job], asked: int | None, finished: Finished) -> No
                 while waiting and idle:
                     job, worker = waiting.pop(), idle.pop()
                     call = "dflsim.sweeps.jobs:run_packed", job.packed(), job.folder, threads
-                    running[pool.submit(worker.call, *call)] = job, worker
-                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    running[pool.submit(worker.call, *call, seconds=time_limit)] = job, worker
+                ledger.under_way([job for job, _ in running.values()])
+                for future in wait(running, POLL_SECONDS, FIRST_COMPLETED).done:
                     job, worker = running.pop(future)
                     idle.append(worker)
                     try:
                         outcome = future.result()
                     except WorkerDied as death:
                         outcome = Outcome(str(death))
-                    finished(job, outcome)
+                    ledger.finished(job, outcome)
         except KeyboardInterrupt:
             for worker in workers:
                 worker.interrupt()
@@ -64,9 +69,8 @@ def run_in_workers(jobs: list[Job], asked: int | None, finished: Finished) -> No
 
 def _workers(jobs: list[Job], asked: int | None) -> Iterator[Worker]:
     planned = jobs[0].identity
-    gpus = range(torch.cuda.device_count() if planned["device"] == "cuda" and planned["train"] else 0)
-    gpu_bytes = [torch.cuda.get_device_properties(gpu).total_memory for gpu in gpus]
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, gpus))).split(",")
+    gpus = visible_gpus() if planned["device"] == "cuda" and planned["train"] else []
+    gpu_bytes = [torch.cuda.get_device_properties(index).total_memory for index in range(len(gpus))]
     needs = [job.estimate for job in jobs]
     for index in range(worker_count(asked, needs, free_memory(), gpu_bytes)):
-        yield Worker({"CUDA_VISIBLE_DEVICES": visible[index % len(gpus)]} if gpus else {})
+        yield Worker(os.environ | ({"CUDA_VISIBLE_DEVICES": gpus[index % len(gpus)]} if gpus else {}))

@@ -8,14 +8,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from dflsim.errors import InputError, ScenarioWarning, suggestion
+from dflsim.results.selection import Criterion
 from dflsim.results.sweep import Label
 from dflsim.scenario.build import check
 from dflsim.scenario.estimate import Estimate, estimate
 from dflsim.scenario.loading import Document
 from dflsim.scenario.overrides import Override
+from dflsim.scenario.plain import resolved
 from dflsim.scenario.problems import UnknownKey, validated
 from dflsim.scenario.schema import Scenario
-from dflsim.scenario.sweep_settings import SweepSettings
+from dflsim.scenario.sweep_settings import BEST, SweepSettings
 from dflsim.sweeps.axes import Axis, Choice, make_axis, sweep_error
 
 MAX_RUNS = 10_000
@@ -42,6 +44,7 @@ class Cell:
 class Plan:
     axes: dict[str, list[Label]]
     tuned: list[str]
+    criterion: Criterion
     cells: list[Cell]
 
 
@@ -58,19 +61,24 @@ def plan_sweep(document: Document, train: bool) -> Plan:
     for override in document.overrides:  # Setting a swept key narrows the sweep to that value.
         if override.key == "seed":
             seeds = [None]
-        elif override.key in axes and not axes[override.key].bundled:
-            axes[override.key] = make_axis(override.key, [override.value])
+        for name, axis in axes.items():
+            if not axis.bundled and (stated := override.stated_at(tuple(name.split(".")))):
+                axes[name] = make_axis(name, stated)
     count = len(seeds) * math.prod(len(axis.choices) for axis in axes.values())
     if count > MAX_RUNS:
         raise InputError(
             f"{document.source}: sweep: {count:,} runs is past the limit of {MAX_RUNS:,}; split it"
         )
     scenarios = list(_scenarios(document, list(axes.values()), excluded))
+    _review_overruled(document, list(axes.values()), scenarios)
     if tuned and not train:
         warnings.warn("sweep.select is ignored, since nothing is trained", ScenarioWarning, stacklevel=2)
         tuned = []
-    if tuned and not all(scenario.data.validation for _, scenario in scenarios):
-        raise InputError(f"{document.source}: sweep.select: val_accuracy needs data.validation, such as 0.1")
+    criterion = Criterion()
+    if tuned and settings.select:
+        criterion = Criterion(settings.select.by, settings.select.prefers_lowest)
+        if criterion.by in (None, *BEST) and not all(scenario.data.validation for _, scenario in scenarios):
+            raise InputError(f"{document.source}: sweep.select: it needs data.validation, such as 0.1")
     cells = [
         _checked(
             labels, scenario if seed is None else scenario.model_copy(update={"seed": seed}), train, document
@@ -78,10 +86,17 @@ def plan_sweep(document: Document, train: bool) -> Plan:
         for seed in seeds
         for labels, scenario in scenarios
     ]
+    if criterion.by == "val_accuracy" and any(map(_is_regression, cells)):
+        raise InputError(
+            f"{document.source}: sweep.select.by: a regression has no val_accuracy; use val_loss"
+        )
     used = {name: {cell.labels.get(name) for cell in cells} for name in axes}
-    return Plan(
-        {name: [each for each in axes[name].labels if each in used[name]] for name in axes}, tuned, cells
-    )
+    labels = {name: [each for each in axes[name].labels if each in used[name]] for name in axes}
+    return Plan(labels, tuned, criterion, cells)
+
+
+def _is_regression(cell: Cell) -> bool:
+    return cell.scenario.data.shape(cell.estimate.nodes).regression
 
 
 def _written(document: Document, key: str) -> Any:
@@ -119,7 +134,7 @@ def _scenarios(
             scenario, skipped = _applying_what_fits(document, overrides)
         except InputError as error:
             raise InputError(f"{error} (in the cell {_title(labels)})" if labels else str(error)) from None
-        applied |= overrides.keys() - skipped.keys()
+        applied |= {override.key for override in overrides} - skipped.keys()
         refused = skipped | refused
         labels = {axis.name: labels[axis.name] for axis in axes if axis.bundled or axis.name not in skipped}
         if (identifying := tuple(labels.items())) not in seen:
@@ -131,25 +146,68 @@ def _scenarios(
         raise InputError(f"{document.source}: sweep.exclude: it drops every cell")
 
 
-def _overrides(document: Document, combination: Combination) -> dict[str, Override]:
+def _overrides(document: Document, combination: Combination) -> list[Override]:
+    """The axes' overrides, and then those of `--set`, which win wherever both spell a value out."""
     owners: dict[str, Axis] = {}
-    overrides = {override.key: override for override in document.overrides}
+    given = list({override.key: override for override in document.overrides}.values())
+    swept = []
     for axis, choice in combination.items():
         for override in choice.overrides:
             if owners.setdefault(override.key, axis) is not axis:
                 both = f"both {owners[override.key].name} and {axis.name} set {override.key}"
                 raise sweep_error(override.path[0], "axes", f"{both}; keep it in one of them")
-            overrides[override.key] = override
-    return overrides
+            # Longer paths apply later, so this one would undo a `--set` of its section.
+            if not any(each.path != override.path and each.stated_at(override.path) for each in given):
+                swept.append(override)
+    return swept + given
+
+
+def _review_overruled(
+    document: Document, axes: list[Axis], scenarios: list[tuple[dict[str, Label], Scenario]]
+) -> None:
+    """Says where `--set` overrules part of an axis's values, and refuses to leave two of them the same."""
+    for axis, given in itertools.product(axes, document.overrides):
+        overruled = {
+            choice.label for choice in axis.choices if any(_overrules(given, own) for own in choice.overrides)
+        }
+        if not overruled:
+            continue
+        alike: dict[str, Label] = {}
+        for labels, scenario in scenarios:
+            label = labels.get(axis.name, "")
+            first = alike.setdefault(repr((labels | {axis.name: ""}, _sorted(resolved(scenario)))), label)
+            if first != label and overruled & {first, label}:
+                problem = f"setting {given.key} makes {first} and {label} the same; change the axis instead"
+                raise sweep_error(given.path[0], f"axes.{axis.name}", problem)
+        where = ", ".join(str(label) for label in axis.labels if label in overruled)
+        message = f"{given.key} is set for every cell, which overrules what {axis.name} sets in {where}"
+        warnings.warn(message, ScenarioWarning, stacklevel=2)
+
+
+def _overrules(given: Override, own: Override) -> bool:
+    if given.path == own.path and own.stated_at((*own.path, "kind")) == [given.value]:
+        return False  # Naming the present kind changes nothing.
+    # Values may hold arrays, which `==` cannot compare.
+    return any(
+        repr(stated) != repr(inner.value)
+        for outer, inner in ((own, given), (given, own))
+        for stated in outer.stated_at(inner.path)
+    )
+
+
+def _sorted(value: Any) -> Any:
+    return (
+        [(key, _sorted(value[key])) for key in sorted(value, key=str)] if isinstance(value, dict) else value
+    )
 
 
 def _applying_what_fits(
-    document: Document, overrides: dict[str, Override]
+    document: Document, overrides: list[Override]
 ) -> tuple[Scenario, dict[str, UnknownKey]]:
     """The scenario without the overrides whose key its kinds lack, and the error that each of those gave."""
     skipped: dict[str, UnknownKey] = {}
     while True:
-        kept = [override for key, override in overrides.items() if key not in skipped]
+        kept = [override for override in overrides if override.key not in skipped]
         try:
             return document.scenario(kept), skipped
         except UnknownKey as error:

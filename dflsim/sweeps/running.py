@@ -1,31 +1,27 @@
 """Carries a sweep out: finds what its folder lacks, runs that, and keeps runs.csv up to date."""
 
 import functools
-import time
-import warnings
+import math
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from dflsim.config.fingerprints import file_digest
-from dflsim.errors import InputError, ScenarioWarning
-from dflsim.results.files import locked, read_json, write_atomically
-from dflsim.results.run import SUMMARY
+from dflsim.errors import InputError
+from dflsim.results.files import Damaged, locked, set_aside
+from dflsim.results.own_files import PAGE, ReportFiles
 from dflsim.results.sweep import MANIFEST, TABLE, SweepResult
+from dflsim.results.warning_log import notify
 from dflsim.runner.finding import RunFolders
 from dflsim.runner.folder import IDENTITY
 from dflsim.runner.running import resolve_device
-from dflsim.scenario.identity import differences, identity
+from dflsim.scenario.identity import identity
 from dflsim.sweeps.cluster import cluster_device, connected, run_on_cluster
 from dflsim.sweeps.jobs import Job
+from dflsim.sweeps.ledger import Ledger, Progress
 from dflsim.sweeps.local import run_here, run_in_workers
 from dflsim.sweeps.plan import Plan
-from dflsim.sweeps.table import runs_table
-from dflsim.sweeps.worker import Outcome
-
-FINISHED = ("complete", "diverged")
-SAVE_SECONDS = 5
 
 
 def run_sweep(
@@ -36,44 +32,72 @@ def run_sweep(
     device: str = "auto",
     workers: int | None = None,
     scheduler: Any = None,
+    time_limit: float | None = None,
     callbacks: Sequence[Callable[..., Any]] = (),
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Progress = lambda done, total, running: None,
 ) -> SweepResult:
-    """`progress` is told how many of the missing runs are done. `workers=0` runs them in this process."""
+    """`workers=0` runs the missing runs in this process. `time_limit` is in seconds, for each of them."""
     if workers is not None and (workers < 0 or scheduler is not None):
         raise InputError("workers is a count of local processes, 0 or more, and does not go with a scheduler")
+    if time_limit is not None and not (isinstance(time_limit, int | float) and 0 < time_limit < math.inf):
+        raise InputError(f"the time limit is a number of seconds above 0, not {time_limit!r}")
+    if time_limit is not None and workers == 0:
+        raise InputError("a time limit needs a worker process to stop, so it does not go with workers=0")
     _refuse_other_contents(folder)
     with nullcontext() if scheduler is None else connected(scheduler) as client:
         device = cluster_device(client, device) if client else resolve_device(device)
         with locked(folder):
-            ledger = _Ledger(plan, folder, _jobs(plan, folder.resolve(), device, train, callbacks), progress)
-            missing = ledger.missing
-            for cell, job in zip(plan.cells, ledger.jobs, strict=True):
+            before = _earlier_table(folder)
+            jobs = _jobs(plan, folder.resolve(), device, train, callbacks)
+            ledger = Ledger(plan, folder, jobs, progress)
+            missing = set(ledger.missing)
+            for cell, job in zip(plan.cells, jobs, strict=True):
                 if not client and job in missing and (shortage := cell.estimate.shortage(device)):
                     raise InputError(f"{shortage} (in the cell {cell.title})")
-            ledger.warn_of_replaced_runs()
-            ledger.save()
-            progress(0, len(missing))
+            if before is not None:
+                ledger.warn_of_replaced_runs(before)
+            ReportFiles(folder).withdraw()
+            ledger.under_way([])
             try:
                 if missing and client:
-                    run_on_cluster(list(missing), client, ledger.finished)
+                    run_on_cluster(ledger, client, time_limit)
                 elif workers == 0:
-                    run_here(list(missing), ledger.finished)
+                    run_here(ledger)
                 elif missing:
-                    run_in_workers(list(missing), workers, ledger.finished)
+                    run_in_workers(ledger, workers, time_limit)
             finally:
-                ledger.reread_unfinished()
-                ledger.save()
+                ledger.close()
             from dflsim.report import write_report
 
             write_report(folder)
-    return SweepResult.load(folder)
+    result = SweepResult.load(folder)
+    result.show_warnings()
+    return result
 
 
 def _refuse_other_contents(folder: Path) -> None:
-    in_the_way = [name for name in (IDENTITY, TABLE, "report.html") if (folder / name).exists()]
-    if in_the_way and not (folder / MANIFEST).exists():
+    in_the_way = [name for name in (IDENTITY, TABLE, PAGE) if (folder / name).exists()]
+    if in_the_way and not (folder / MANIFEST).exists() and not _holds_runs(folder):
         raise InputError(f"{folder} holds {in_the_way[0]} but no sweep; choose another folder")
+
+
+def _holds_runs(folder: Path) -> bool:
+    return any(folder.glob(f"runs/seed*/{IDENTITY}"))
+
+
+def _earlier_table(folder: Path) -> SweepResult | None:
+    """What the folder's table holds, if it has a sound one. The runs' folders can rebuild any other."""
+    if not ((folder / MANIFEST).exists() or (folder / TABLE).exists()):
+        return None
+    try:
+        return SweepResult.load_table(folder)
+    except Damaged as damage:
+        if folder / MANIFEST in damage.paths and not _holds_runs(folder):
+            raise InputError(f"{folder} holds {MANIFEST} but no sweep; choose another folder") from None
+        notify(f"{damage.paths[0]} is missing or damaged, so it is rebuilt from the runs")
+        for path in (*damage.paths, folder / TABLE):
+            set_aside(path)
+        return None
 
 
 def _jobs(plan: Plan, folder: Path, device: str, train: bool, callbacks: Sequence[Any]) -> list[Job]:
@@ -88,68 +112,3 @@ def _jobs(plan: Plan, folder: Path, device: str, train: bool, callbacks: Sequenc
         job = Job(cell.scenario, planned, place, cell.estimate, callbacks)
         jobs.append(distinct.setdefault(place, job))
     return jobs
-
-
-def _stored(job: Job) -> dict[str, Any]:
-    path = job.folder / SUMMARY
-    summary = read_json(path) if path.exists() else {}
-    return {"status": "pending", **summary, "folder": f"runs/{job.folder.name}"}
-
-
-class _Ledger:
-    """What each job has come to so far."""
-
-    def __init__(
-        self, plan: Plan, folder: Path, jobs: list[Job], progress: Callable[[int, int], None]
-    ) -> None:
-        self.plan, self.folder, self.jobs, self.progress = plan, folder, jobs, progress
-        self.records = {job: _stored(job) for job in jobs}
-        self.missing = {job: None for job in jobs if self.records[job]["status"] not in FINISHED}.keys()
-        self.done = 0
-        self.saved_at = 0.0
-
-    def finished(self, job: Job, outcome: Outcome) -> None:
-        self.records[job] = _stored(job)
-        log = job.folder.with_name(f"{job.folder.name}.error.txt")
-        log.unlink(missing_ok=True)
-        if outcome.error:
-            self.records[job] = {
-                "status": "failed",
-                "error": outcome.error,
-                "folder": self.records[job]["folder"],
-            }
-            log.parent.mkdir(exist_ok=True)
-            write_atomically(log, (outcome.details or outcome.error).encode(errors="replace"))
-        for message in outcome.warnings:
-            warnings.warn(message, ScenarioWarning, stacklevel=1)
-        self.done += 1
-        self.progress(self.done, len(self.missing))
-        if time.monotonic() > self.saved_at + SAVE_SECONDS:
-            self.save()
-
-    def reread_unfinished(self) -> None:
-        self.records |= {job: _stored(job) for job in self.missing if self.records[job]["status"] != "failed"}
-
-    def save(self) -> None:
-        runs = runs_table(self.plan, [self.records[job] for job in self.jobs])
-        SweepResult(self.folder, runs, self.plan.axes, self.plan.tuned).save()
-        self.saved_at = time.monotonic()
-
-    def warn_of_replaced_runs(self) -> None:
-        """Says so when runs that the table holds are about to leave it, and why."""
-        if not (self.folder / TABLE).exists():
-            return
-        before = SweepResult.load(self.folder).runs
-        current = [record["folder"] for record in self.records.values()]
-        dropped = before[before["status"].isin(FINISHED) & ~before["folder"].isin(current)]["folder"].unique()
-        if not len(dropped):
-            return
-        reason = ""
-        if self.missing and (stored := self.folder / dropped[0] / IDENTITY).exists():
-            old = read_json(stored)
-            changes = min((differences(old, job.identity) for job in self.missing), key=len)
-            reason = f" ({'; '.join(changes)})"
-        message = (
-            f"{len(dropped)} earlier runs are no longer part of this sweep{reason}; their folders are kept"
-        )
-        warnings.warn(message, ScenarioWarning, stacklevel=1)

@@ -11,12 +11,16 @@ import queue
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import IO, Any
+
+STARTED = "started"
+
+GRACE_SECONDS = 30.0
+"""How long a run that is out of time has to write its checkpoint."""
 
 
 @dataclass(frozen=True)
@@ -37,12 +41,17 @@ class WorkerDied(Exception):
 class Worker:
     """Starts on its first call, and again after it has died."""
 
-    def __init__(self, environment: Mapping[str, str] | None = None) -> None:
-        self._environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **(environment or {})}
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self._environment = {**environment, "PYTHONPATH": os.pathsep.join(sys.path)}
         self._process: Any = None
 
-    def call(self, function: str, *arguments: Any) -> Any:
-        """Calls `module:function`. It goes by name, so that the caller need not import PyTorch."""
+    def call(
+        self, function: str, *arguments: Any, seconds: float | None = None, grace: float = GRACE_SECONDS
+    ) -> Any:
+        """Calls `module:function`. It goes by name, so that the caller need not import PyTorch.
+
+        After `seconds`, not counting imports, the call is interrupted, and `grace` later it is killed.
+        """
         if self._process is None or self._process.poll() is not None:
             self.close()
             # In a session of its own it gets a terminal's Ctrl-C once, through `interrupt`, and not twice.
@@ -53,13 +62,31 @@ class Worker:
                 env=self._environment,
                 start_new_session=True,
             )
-        process = self._process
+        process, answered, overdue = self._process, threading.Event(), threading.Event()
+
+        def enforce_limit() -> None:
+            if not answered.wait(seconds):
+                overdue.set()
+                self.interrupt()
+                if not answered.wait(grace):
+                    process.kill()
+
+        watch = threading.Thread(target=enforce_limit, daemon=True)
         try:
             _send(process.stdin, pickle.dumps((function, arguments)))
-            reply = pickle.load(process.stdout)
+            if (reply := pickle.load(process.stdout)) == STARTED:
+                watch.start()
+                reply = pickle.load(process.stdout)
         except (EOFError, OSError, ValueError, pickle.UnpicklingError):
             process.kill()
-            raise WorkerDied(_ending(process.wait())) from None
+            late = f"it passed the time limit of {seconds:g} s" if overdue.is_set() else ""
+            raise WorkerDied(late or _ending(process.wait())) from None
+        finally:
+            answered.set()
+            if watch.is_alive():
+                watch.join()
+            if overdue.is_set():  # Even if it answered, the interrupt would meet its next call.
+                self.close()
         if isinstance(reply, Exception):
             raise reply
         return reply
@@ -74,18 +101,6 @@ class Worker:
             process.kill()
             with suppress(OSError), process:
                 pass
-
-
-_thread = threading.local()
-
-
-def call_in_child(function: str, *arguments: Any) -> Any:
-    """A Dask task. Each thread keeps a child, since a run needs PyTorch's global state to itself."""
-    from distributed import get_worker
-
-    if not hasattr(_thread, "worker"):
-        _thread.worker = Worker({"TMPDIR": tempfile.mkdtemp(dir=get_worker().local_directory)})
-    return _thread.worker.call(function, *arguments)
 
 
 def _ending(code: int) -> str:
@@ -121,7 +136,9 @@ def _serve() -> None:
     while True:
         function, arguments = pickle.loads(calls.get())
         try:
-            reply = pkgutil.resolve_name(function)(*arguments)
+            called = pkgutil.resolve_name(function)
+            _send(replies, STARTED)
+            reply = called(*arguments)
         except Exception as error:
             reply = error
         sys.stdout.flush()
