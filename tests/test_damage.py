@@ -1,6 +1,7 @@
 """Nothing is lost: warnings stay with a run, damage is noticed and made good, and users' files are kept."""
 
 import json
+import os
 import re
 import shutil
 import signal
@@ -139,7 +140,7 @@ def test_a_sweep_of_format_1_opens_and_reports_its_unfinished_choice(tmp_path):
     folder = shutil.copytree(STORED / "format_1_sweep" / "study", tmp_path / "study")
     with pytest.warns(dflsim.ScenarioWarning, match="train.lr is provisional"):
         runs = dflsim.load(folder).runs
-    stored = pd.read_csv(folder / "runs.csv", float_precision="round_trip")
+    stored = pd.read_csv(folder / "runs.csv")
     for column in ("status", "selected", "train.lr", "accuracy", "val_loss"):
         pd.testing.assert_series_equal(runs[column], stored[column], check_dtype=False)
     assert list(runs["provisional"]) == [False, False, True, True]
@@ -237,10 +238,13 @@ def test_a_report_neither_replaces_nor_removes_a_users_files(tmp_path):
 
 def test_a_report_of_format_1_is_renewed(tmp_path):
     (tmp_path / "report").mkdir()
-    links = "".join(f'<a href="report/{name}">x</a>' for name in ("means.csv", "means.tex", "old.pdf"))
+    links = "".join(
+        f'<a href="report/{name}">x</a>' for name in ("means.csv", "means.tex", "old.pdf", "edited.tex")
+    )
     (tmp_path / "report.html").write_text(f"<title>study: dflsim report</title>{links}")
-    for name in ("means.csv", "means.tex", "old.pdf", "means.pdf"):
+    for name in ("means.csv", "means.tex", "old.pdf", "means.pdf", "edited.tex"):
         (tmp_path / "report" / name).write_text("earlier")
+    os.utime(tmp_path / "report/edited.tex", (0, (tmp_path / "report.html").stat().st_mtime + 3600))
     assert write_tables(tmp_path, "means") == tmp_path / "report.html"
     files = {path.name: path.read_text() == "earlier" for path in tmp_path.glob("report/[!.]*")}
-    assert files == {"means.csv": False, "means.tex": False, "means.pdf": True}
+    assert files == {"means.csv": False, "means.tex": False, "means.pdf": True, "edited.tex": True}

@@ -70,10 +70,10 @@ def _comparisons(study: Study) -> list[Item]:
     for number, axis in enumerate(study.axes, 1):
         if axis in study.tuned:
             everything = Study(study.result, all_settings=True)
-            make = partial(comparisons.against, everything, axis, everything.score)
-            items.append(
-                Item(f"tuning-axis-{number}", f"Tuning {axis}", "Every setting that was tried.", make)
-            )
+            for index, score in enumerate(everything.scores(everything.runs)):
+                file = f"tuning-axis-{number}-{score.replace('_', '-')}" if index else f"tuning-axis-{number}"
+                make = partial(comparisons.against, everything, axis, score)
+                items.append(Item(file, f"Tuning {axis}", "Every setting that was tried.", make))
         elif axis not in study.method_axes[1:]:
             about = " and ".join(study.method_axes) if axis in study.method_axes else axis
             make = partial(comparisons.against, study, axis, metric)

@@ -51,7 +51,7 @@ def selection_note(study: Study, runs: pd.DataFrame) -> str:
         choices.append(f"{method}: {' or '.join(dict.fromkeys(texts))}")
         if study.is_provisional(own):
             provisional.append(method)
-    score = name_of(study.score).replace("Validation", "validation")
+    score = " or ".join(map(name_of, study.scores(runs))).replace("Validation", "validation")
     note = f"At the {'/'.join(study.tuned)} with the best {score} ({listed(choices, '; ')})."
     if provisional:
         note += f" The choice is provisional for {listed(provisional)}: not all of the runs have finished."

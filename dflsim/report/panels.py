@@ -80,6 +80,8 @@ def _per_node(axes: Axes, run: RunResult, look: Look, column: str) -> Legend:
 def _influence(axes: Axes, run: RunResult, look: Look) -> Legend:
     by_data = run.scenario["record"]["bias_against"] == "data"
     fair = (run.nodes["honest"] * (run.nodes["samples"] if by_data else 1.0)).to_numpy(float)
+    if np.isnan(fair).any():
+        return _per_node(axes, run, look, "influence")
     axes.stairs(fair / fair.sum(), np.arange(len(fair) + 1) - 0.5, baseline=None, zorder=3, **GUIDE)
     return {"fair share": key(**GUIDE)} | _per_node(axes, run, look, "influence")
 

@@ -56,7 +56,9 @@ def against(result: Result, axis: str, metric: str | None = None, *, where: Wher
         raise InputError(
             f"'{axis}' is not an axis; {suggestion(axis, study.axes) if study.axes else 'there is none'}"
         )
-    return comparisons.against(study, axis, metric or (study.score if tuning else study.headline))
+    return comparisons.against(
+        study, axis, metric or (study.scores(study.runs)[0] if tuning else study.headline)
+    )
 
 
 def paired(

@@ -168,11 +168,13 @@ class Study:
             return self.result
         return self._load(self.result.folder / row["folder"])
 
-    @property
-    def score(self) -> str:
-        """The figure that `select` goes by."""
+    def scores(self, runs: pd.DataFrame) -> list[str]:
+        """The figures that `select` goes by: two where only some of the runs are regressions."""
         assert isinstance(self.result, SweepResult)
-        return self.result.criterion.for_runs(self.runs)[0]
+        complete = runs[runs["status"] == "complete"]
+        tasks = complete.groupby(complete.reindex(columns=["val_accuracy"])["val_accuracy"].isna())
+        parts = [part for _, part in tasks] or [runs]
+        return list(dict.fromkeys(self.result.criterion.for_runs(part)[0] for part in parts))
 
     def is_provisional(self, runs: pd.DataFrame) -> bool:
         """Whether these runs are shown because of a choice that may still change."""

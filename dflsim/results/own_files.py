@@ -13,6 +13,9 @@ from dflsim.results.warning_log import notify
 PAGE, FILES = "report.html", "report"
 TITLE_END = ": dflsim report</title>"
 
+COPY_SECONDS = 60
+"""By how much the files of one report may differ in age once their folder has been copied."""
+
 
 class OwnFiles:
     """A file is dflsim's while it holds what dflsim wrote, as a hidden list of checksums tells."""
@@ -62,12 +65,14 @@ class OwnFiles:
 class ReportFiles(OwnFiles):
     def __init__(self, folder: Path) -> None:
         super().__init__(folder, "report")
-        # Format 1 kept no checksums, but its page links to each of its files.
+        # Format 1 kept no checksums, but its page links to each of its files, and was written after them.
         page = folder / PAGE
         if not self._written and page.is_file() and TITLE_END.encode() in (text := page.read_bytes()):
             linked = map(bytes.decode, re.findall(rb'href="(report/[a-z0-9-]+\.[a-z]+)"', text))
             present = [name for name in (PAGE, *linked) if (folder / name).is_file()]
-            self._written = {name: [checksum(folder / name)] for name in present}
+            latest = page.stat().st_mtime + COPY_SECONDS
+            unedited = [name for name in present if (folder / name).stat().st_mtime <= latest]
+            self._written = {name: [checksum(folder / name)] for name in unedited}
 
     def pages(self) -> list[str]:
         return [name for name in self._written if name.endswith(".html") and self._owns(name)]

@@ -23,15 +23,16 @@ def notify(message: str) -> None:
 def logged_warnings() -> Iterator[list[str]]:
     """Yields the distinct warnings so far. The caller's filters still decide which of them are shown."""
     log: list[str] = []
+    seen: set[str] = set()
     filters, show, lock = list(warnings.filters), warnings.showwarning, threading.RLock()
 
     def keep(message: Warning | str, category: type[Warning], file: str, line: int, *_: Any) -> None:
         with lock, warnings.catch_warnings():
-            if issubclass(category, UserWarning) and not issubclass(category, Notice):
-                if str(message) in log:
-                    return
-                if len(log) < MOST_KEPT:
-                    log.append(str(message))
+            if str(message) in seen:
+                return
+            seen.add(str(message))
+            if issubclass(category, UserWarning) and category is not Notice and len(log) < MOST_KEPT:
+                log.append(str(message))
             warnings.filters, warnings.showwarning = list(filters), show
             warnings.warn_explicit(message, category, file, line)
 
