@@ -268,3 +268,33 @@ def test_samples_download_nothing(downloads):
     assert DataSettings(dataset="cifar10", partition="dirichlet").samples(0, 7) is None
     assert DataSettings(dataset="quadratic").samples(0, 3) == [1, 1, 1]
     assert not downloads
+
+
+def write_tiny_imagenet(folder):
+    names = [f"train/{kind}/images/{kind}_{at}.JPEG" for kind in ("n01", "n02") for at in range(2)]
+    for name in [*names, "val/images/val_0.JPEG", "val/images/val_1.JPEG"]:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("L", (64, 64)).save(folder / name)
+    for kind in ("n01", "n02"):
+        (folder / f"train/{kind}/{kind}_boxes.txt").write_text(f"{kind}_0.JPEG\t0\n{kind}_1.JPEG\t0\n")
+    (folder / "wnids.txt").write_text("n01\nn02\n")
+    (folder / "val/val_annotations.txt").write_text("val_0.JPEG\tn01\nval_1.JPEG\tn01\n")
+
+
+@pytest.mark.parametrize(
+    "lost", ["train/n02", "train/n02/images/n02_1.JPEG", "train/n02/n02_boxes.txt", "val/images/val_1.JPEG"]
+)
+def test_a_half_unzipped_tiny_imagenet_is_refused(lost, tmp_path, downloads):
+    write_tiny_imagenet(tmp_path / "tiny-imagenet-200")
+    assert load("tiny_imagenet", tmp_path).shape.train_rows == 4
+    (tmp_path / "tiny-imagenet-200" / lost).rename(tmp_path / "elsewhere")
+    with pytest.raises(InputError, match=f"incomplete: {Path(lost).name} is missing"):
+        load("tiny_imagenet", tmp_path)
+    assert not downloads
+
+
+def test_a_download_of_tiny_imagenet_that_was_cut_short_is_unzipped_again(tmp_path, downloads):
+    write_tiny_imagenet(tmp_path / "cache/downloads/tiny-imagenet-200")
+    with pytest.raises(InputError, match="download failed"):
+        load("tiny_imagenet")
+    assert len(downloads) == 1

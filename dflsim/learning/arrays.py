@@ -1,126 +1,31 @@
-"""A user's arrays, under the usual names and in the usual layouts, as checked `Data`."""
+"""A user's arrays, in the usual layouts, as checked `Data`."""
 
-import re
-from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from dflsim.errors import InputError
-from dflsim.learning.data import Data, DataShape, count_outputs
-
-REQUIRED = ("train_x", "train_y", "test_x", "test_y")
-
-_PARTS = {"train": ("train", "training", ""), "test": ("test", "testing")}
-_SIDES = {
-    "x": ("x", "images", "inputs", "features", "data"),
-    "y": ("y", "labels", "label", "targets", "target"),
-}
-_ROLES = {
-    spelling: f"{part}_{side}"
-    for part, part_words in _PARTS.items()
-    for side, side_words in _SIDES.items()
-    for first in part_words
-    for second in side_words
-    for spelling in (first + second, second + first)
-} | {"owners": "owners", "owner": "owners", "regression": "regression"}
-
-Header = tuple[tuple[int, ...], np.dtype[Any]]
-"""An array's shape and type."""
+from dflsim.learning.data import NO_NODE, PADDING, Data, Task
+from dflsim.learning.own.clients import as_names, in_order, nodes_of
+from dflsim.learning.own.given import Given, Reading
+from dflsim.learning.own.inputs import InputForm
+from dflsim.learning.own.targets import MAX_CLASSES, tidy_targets
 
 
-def role_of(name: Any) -> str | None:
-    """What an array of this name is: `X_train` and `train_images` are both train_x."""
-    return _ROLES.get(re.sub("[^a-z0-9]", "", str(name).lower()))
+def to_data(given: Given, reading: Reading) -> Data:
+    data, form = _outline(given, reading)
+    inputs = form.convert({part: given.arrays[f"{part}_x"] for part in given.parts})
+    data = replace(data, train_x=_with_validation(inputs), test_x=inputs["test"])
+    if data.task == "tokens":
+        _refuse_unshifted(data)
+    return data
 
 
-def names_by_role(names: Iterable[str]) -> dict[str, str]:
-    names = list(names)
-    found: dict[str, str] = {}
-    for name in names:
-        if (role := role_of(name)) and found.setdefault(role, name) != name:
-            raise InputError(f"both '{found[role]}' and '{name}' could be {role}; keep one")
-    if missing := [role for role in REQUIRED if role not in found]:
-        raise InputError(f"no array named {', '.join(missing)}; found {', '.join(map(str, names)) or 'none'}")
-    return found
-
-
-def to_data(given: Any) -> Data:
-    """From a `Data`, a mapping of names to arrays, or (train_x, train_y, test_x, test_y)."""
-    classes = None
-    if isinstance(given, Data):
-        classes, targets = given.classes, _array("train_y", given.train_y)
-        regression = True if targets.ndim == 2 and targets.dtype.kind == "f" else None
-        given = {role: getattr(given, role) for role in (*REQUIRED, "owners")} | {"regression": regression}
-    elif isinstance(given, tuple | list) and len(given) == len(REQUIRED):
-        given = dict(zip(REQUIRED, given, strict=True))
-    if not isinstance(given, Mapping):
-        raise InputError(f"expected a dict with {', '.join(REQUIRED)}, not {type(given).__name__}")
-    names = names_by_role(name for name in given if not role_of(name) or given[name] is not None)
-    arrays = {role: _array(name, given[name]) for role, name in names.items()}
-    train_y, test_y = tidy_targets(arrays)
-    train_x, test_x = arrays["train_x"], arrays["test_x"]
-    shape = shape_of((train_x.shape, train_x.dtype), (test_x.shape, test_x.dtype), train_y, test_y)
-    if classes is not None and classes < shape.outputs:
-        raise InputError(f"classes is {classes}, but the labels run to {shape.outputs - 1}")
-    dtype = _input_type(train_x, test_x, shape)
-    train_x, test_x = _inputs("train_x", train_x, dtype), _inputs("test_x", test_x, dtype)
-    owners = node_indices(arrays["owners"], len(train_x)) if "owners" in arrays else None
-    return Data(train_x, train_y, test_x, test_y, owners, classes)
-
-
-def shape_of(train_x: Header, test_x: Header, train_y: NDArray[Any], test_y: NDArray[Any]) -> DataShape:
-    """The shape that `to_data` gives, from the inputs' headers and the tidied targets."""
-    for part, (size, dtype), targets in (("train", train_x, train_y), ("test", test_x, test_y)):
-        if dtype.kind not in "buif":
-            raise InputError(f"{part}_x must hold real numbers, not {dtype}")
-        if not size or 0 in size:
-            raise InputError(f"{part}_x is empty: its shape is {list(size)}")
-        if size[0] != len(targets):
-            raise InputError(f"{part}_x has {size[0]} rows, but {part}_y has {len(targets)}")
-    inputs, test_inputs = _row_shape(train_x[0]), _row_shape(test_x[0])
-    if inputs != test_inputs:
-        raise InputError(
-            f"rows of train_x have shape {list(inputs)}, and those of test_x {list(test_inputs)}"
-        )
-    types = train_x[1], test_x[1]
-    if np.dtype(np.uint8) in types and types[0] != types[1]:
-        raise InputError(
-            f"train_x is {types[0]} and test_x {types[1]}; only uint8 is scaled, so use one type"
-        )
-    integers = len(inputs) == 1 and all(each.kind in "iu" and each != np.uint8 for each in types)
-    outputs = count_outputs(train_y, test_y)
-    return DataShape(inputs, outputs, len(train_y), len(test_y), train_y.ndim == 2, integers)
-
-
-def tidy_targets(arrays: Mapping[str, NDArray[Any]]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """train_y and test_y as class labels or, if they are not whole numbers, as regression targets."""
-    parts = []
-    for role in ("train_y", "test_y"):
-        targets = arrays[role]
-        if targets.size == 0 or targets.ndim not in (1, 2):
-            raise InputError(f"{role} must have a label or a vector per row, not shape {list(targets.shape)}")
-        if targets.dtype.kind not in "buifUS":
-            raise InputError(f"{role} must hold numbers or class names, not {targets.dtype}")
-        _refuse_gaps(role, targets)
-        parts.append(targets.reshape(len(targets), -1))
-    train, test = parts
-    if train.shape[1] != test.shape[1] or (train.dtype.kind in "US") != (test.dtype.kind in "US"):
-        raise InputError("train_y and test_y must hold the same kind of target, with the same columns")
-    joined = np.concatenate(parts)
-    if joined.dtype.kind in "US":
-        joined = np.unique(joined, return_inverse=True)[1].reshape(joined.shape)
-    one_hot = joined.shape[1] > 1 and np.isin(joined, (0, 1)).all() and (joined.sum(1) == 1).all()
-    labelled = one_hot or (joined.shape[1] == 1 and not (joined % 1).any())
-    if arrays.get("regression", np.array(not labelled)).any():
-        joined = joined.astype(np.float32)
-    elif labelled:
-        joined = _labels(joined.argmax(1) if one_hot else joined[:, 0])
-    else:
-        raise InputError("regression is false, but the targets are neither whole numbers nor one-hot")
-    return joined[: len(train)], joined[len(train) :]
+def to_outline(given: Given, reading: Reading) -> Data:
+    """What `to_data` gives, with zeros for inputs. It looks only at the inputs' shapes and types."""
+    return _outline(given, reading)[0]
 
 
 def node_indices(owners: NDArray[Any], rows: int) -> NDArray[np.int64]:
@@ -138,60 +43,90 @@ def node_indices(owners: NDArray[Any], rows: int) -> NDArray[np.int64]:
     return owners.astype(np.int64)
 
 
-def _labels(labels: NDArray[Any]) -> NDArray[np.int64]:
-    used, low, high = len(np.unique(labels)), int(labels.min()), int(labels.max())
-    if low < 0 or high >= max(100, 2 * used):
-        raise InputError(
-            f"the {used} distinct labels run from {low} to {high}; number the classes from 0, "
-            "or add regression=True to the arrays"
-        )
-    if high == 0:
-        raise InputError("every label is 0; there must be at least two classes")
-    return labels.astype(np.int64)
+def _outline(given: Given, reading: Reading) -> tuple[Data, InputForm]:
+    arrays = given.arrays
+    task, targets = tidy_targets({part: arrays[f"{part}_y"] for part in given.parts}, _task(given, reading))
+    inputs = {part: arrays[f"{part}_x"] for part in given.parts}
+    stated = reading.inputs or given.implied.inputs
+    if given.input_names and stated == "images":
+        raise InputError(f"data.inputs is images, but the inputs are {', '.join(given.input_names)}")
+    form = InputForm.of(inputs, stated or ("as_is" if task == "tokens" or given.input_names else None))
+    for part, rows in inputs.items():
+        if len(rows) != len(targets[part]):
+            raise InputError(f"{part}_x has {len(rows)} rows, but {part}_y has {len(targets[part])}")
+    train_y, test_y = _with_validation(targets), targets["test"]
+    zero = np.zeros((), np.int64 if form.integers else np.float32)
+    train_x, test_x = (np.broadcast_to(zero, (len(each), *form.row)) for each in (train_y, test_y))
+    data = Data(
+        train_x,
+        train_y,
+        test_x,
+        test_y,
+        task=task if task in ("multilabel", "tokens") else None,
+        validation_rows=len(targets.get("val", ())),
+        input_names=given.input_names,
+    )
+    return _with_owners(_with_classes(data, arrays.get("classes")), given), form
 
 
-def _array(name: str, value: Any) -> NDArray[Any]:
-    try:
-        array = np.asarray(value.detach().cpu() if isinstance(value, torch.Tensor) else value)
-        # pandas hands over text, and columns of mixed types, as objects.
-        return np.array(array.tolist()) if array.dtype.hasobject else array
-    except ValueError as error:
-        raise InputError(f"{name} is not an array with rows of one shape") from error
+def _with_validation(parts: dict[str, NDArray[Any]]) -> NDArray[Any]:
+    return np.concatenate([parts["train"], parts["val"]]) if "val" in parts else parts["train"]
 
 
-def _channels_last(size: tuple[int, ...]) -> bool:
-    if len(size) != 4:
-        return False
-    _, first, middle, last = size
-    return (last in (1, 3) and first not in (1, 3)) or (last == 4 and first == middle > 4)
+def _task(given: Given, reading: Reading) -> Task | None:
+    if reading.task is None and "regression" in given.arrays:
+        return "regression" if given.arrays["regression"].any() else "classes"
+    return reading.task or given.implied.task
 
 
-def _row_shape(size: tuple[int, ...]) -> tuple[int, ...]:
-    if _channels_last(size):
-        return size[3], size[1], size[2]
-    return (1, *size[1:]) if len(size) in (1, 3) else size[1:]
+def _with_classes(data: Data, classes: NDArray[Any] | None) -> Data:
+    # A list of the classes only describes them.
+    if classes is None or classes.size > 1 or data.shape.task not in ("classes", "tokens"):
+        return data
+    if classes.dtype.kind not in "iu" or not classes.size or classes.item() > MAX_CLASSES:
+        raise InputError(f"classes must be a whole number up to {MAX_CLASSES:,}, not {classes}")
+    if classes.item() < data.shape.outputs:
+        raise InputError(f"classes is {classes.item()}, but the labels run to {data.shape.outputs - 1}")
+    return replace(data, classes=classes.item())
 
 
-def _input_type(train_x: NDArray[Any], test_x: NDArray[Any], shape: DataShape) -> type:
-    if shape.integer_inputs:
-        return np.int64
-    # Scaled as pixels, inputs that are only 0 or 1 would all be nearly black.
-    whole = train_x.dtype.kind in "iu" and test_x.dtype.kind in "iu"
-    pixels = whole and min(train_x.min(), test_x.min()) >= 0 and 1 < max(train_x.max(), test_x.max()) <= 255
-    return np.uint8 if pixels else np.float32
+def _with_owners(data: Data, given: Given) -> Data:
+    """Numbers under `owners` are node indices. Anything else names clients, which take the nodes in order."""
+    train, test = (_owner_role(given, part) for part in ("train", "test"))
+    if train is None:
+        if test is not None:
+            raise InputError(f"there are {test}, but the training rows name no clients")
+        return data
+    owners, rows, names = given.arrays[train], len(given.arrays["train_y"]), given.client_names
+    if train == "train_owners" and owners.dtype.kind in "iuf":
+        owners = node_indices(owners, rows)
+        known = {str(node): node for node in np.unique(owners).tolist()}
+    else:
+        clients = as_names(train, owners, rows)
+        names = in_order(clients.tolist())
+        owners, known = nodes_of(clients, names), {name: node for node, name in enumerate(names)}
+    test_owners = None
+    if test is not None:
+        places = nodes_of(as_names(test, given.arrays[test], len(data.test_y)), tuple(known))
+        if places.max() >= 0:
+            test_owners = np.where(places < 0, NO_NODE, np.array([*known.values()])[places])
+    owners = np.concatenate([owners, np.full(data.validation_rows, NO_NODE)])
+    return replace(data, owners=owners, test_owners=test_owners, client_names=names)
 
 
-def _inputs(role: str, rows: NDArray[Any], dtype: type) -> NDArray[Any]:
-    size = len(rows), *_row_shape(rows.shape)
-    rows = rows.transpose(0, 3, 1, 2) if _channels_last(rows.shape) else rows.reshape(size)
-    with np.errstate(over="ignore"):
-        rows = np.require(rows, dtype, ["C", "W"])
-    _refuse_gaps(role, rows)
-    return rows
+def _owner_role(given: Given, part: str) -> str | None:
+    roles = [role for role in (f"{part}_owners", f"{part}_clients") if role in given.arrays]
+    if len(roles) > 1:
+        raise InputError(f"the {part} rows have both owners and clients; keep one")
+    return roles[0] if roles else None
 
 
-def _refuse_gaps(role: str, rows: NDArray[Any]) -> None:
-    if rows.dtype.kind == "f":
-        finite = np.isfinite(rows).reshape(len(rows), -1).all(1)
-        if not finite.all():
-            raise InputError(f"{role} has NaN or infinity in row {finite.argmin()}")
+def _refuse_unshifted(data: Data) -> None:
+    """Hugging Face's language models shift their labels themselves, so their data come unshifted."""
+    scored = data.train_y != PADDING
+    for ids in data.train_x.swapaxes(0, 1) if data.input_names else [data.train_x]:
+        if ids.shape == scored.shape and np.array_equal(ids[scored], data.train_y[scored]):
+            raise InputError(
+                "each target is the input at its own position, so a model would only copy it; "
+                f"shift the targets left by one, and end each row with {PADDING}"
+            )

@@ -9,14 +9,17 @@ from typing import Any, Self
 import numpy as np
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from dflsim.components import Settings, Written, plugin_of
+from dflsim.components import Settings, plugin_of
 from dflsim.core.streams import stream
 from dflsim.errors import InputError, ScenarioWarning
 from dflsim.learning.augmentation import Augmentation
-from dflsim.learning.data import Data, DataShape
-from dflsim.learning.datasets import Dataset
+from dflsim.learning.data import Data, DataShape, Inputs, Task
+from dflsim.learning.datasets import Dataset, reading_once
 from dflsim.learning.datasets.built_in import Quadratic
+from dflsim.learning.datasets.own import Own, relative_to_scenario
 from dflsim.learning.datasets.published import Published
+from dflsim.learning.listed_partition import Listed
+from dflsim.learning.own.given import Reading
 from dflsim.learning.partitions import Iid, Partition, Rows, group_order, within_nodes
 
 
@@ -33,8 +36,12 @@ class Split:
 class DataSettings(Settings):
     """The data set, and how it is divided among the nodes."""
 
+    task: Task | None = None
+    """What your own targets are: classes, regression, multilabel or tokens. Needed only if in doubt."""
+    inputs: Inputs | None = None
+    """Whether your own inputs are images, or reach the model as_is. Needed only if in doubt."""
     dataset: Dataset = Field("digits", validate_default=True)
-    """A data set's name, an .npz file, or my_file.py:function."""
+    """A data set's name; an .npz, .csv, .parquet or LEAF .json file; or my_file.py:function."""
     root: Path | None = None
     """A torchvision folder that holds the data set, or to download it into. Default: dflsim's cache."""
     partition: Partition = Field("iid", validate_default=True)
@@ -47,8 +54,15 @@ class DataSettings(Settings):
     @field_validator("root", mode="before")
     @classmethod
     def _relative_to_scenario(cls, root: Any, info: ValidationInfo) -> Any:
-        folder = root.folder if isinstance(root, Written) else (info.context or {}).get("folder", Path())
-        return (folder / Path(root).expanduser()).resolve() if isinstance(root, str | Path) else root
+        return relative_to_scenario(root, info) if isinstance(root, str | Path) else root
+
+    @field_validator("dataset")
+    @classmethod
+    def _read_as_stated(cls, dataset: Dataset, info: ValidationInfo) -> Dataset:
+        # This is why task and inputs are declared before dataset.
+        if isinstance(dataset, Own) and {"task", "inputs"} <= info.data.keys():
+            return dataset.read_as(Reading(info.data["task"], info.data["inputs"]))
+        return dataset
 
     @field_validator("augment", mode="before")
     @classmethod
@@ -63,7 +77,9 @@ class DataSettings(Settings):
 
     def shape(self, nodes: int) -> DataShape:
         """The data's shape, with nothing downloaded. Refuses settings that do not fit it."""
-        shape = self.dataset.shape(nodes)
+        with reading_once():
+            shape, clients = self.dataset.shape(nodes), self._clients_of_the_rows()
+        self._refuse_other_readings(shape)
         if self.augment and not shape.images:
             raise InputError(
                 f"data.augment: only images can be augmented, not rows of shape {list(shape.inputs)}"
@@ -71,8 +87,38 @@ class DataSettings(Settings):
         self.validation_rows(shape)
         rows_may_differ = self.root is not None and isinstance(self.dataset, Published)
         if not rows_may_differ and not isinstance(self.dataset, Quadratic):
-            self.partition.check(shape, nodes)
+            self.partition.check(shape.without_validation(), nodes)
+        if len(clients) > nodes:
+            raise InputError(
+                f"data.dataset: the rows need a node for each of {len(clients):,} clients, not {nodes:,}"
+            )
         return shape
+
+    def _refuse_other_readings(self, shape: DataShape) -> None:
+        if isinstance(self.dataset, Own):
+            return
+        for key, actual in (("task", shape.task), ("inputs", "images" if shape.images else "as_is")):
+            if getattr(self, key) not in (None, actual):
+                raise InputError(f"data.{key}: for {self.dataset.kind} it can only be {actual}")
+
+    def client_names(self) -> tuple[str, ...] | None:
+        """The clients that the data or the partition come divided among, in node order."""
+        if names := self._clients_of_the_rows():
+            return names
+        return tuple(self.partition.shards()) if isinstance(self.partition, Listed) else None
+
+    def _clients_of_the_rows(self) -> tuple[str, ...]:
+        return self.dataset.client_names() if isinstance(self.dataset, Own) else ()
+
+    def natural_clients(self) -> int | None:
+        """The number of nodes that the data suggest, if they come already divided."""
+        return len(names) if (names := self.client_names()) else None
+
+    def has_validation(self) -> bool:
+        """Whether there are validation rows, given or held out."""
+        return bool(
+            self.validation or (isinstance(self.dataset, Own) and self.dataset.shape(0).validation_rows)
+        )
 
     def load(self, seed: int, nodes: int) -> Data:
         return self.dataset.load(seed, nodes, self.root)
@@ -96,6 +142,10 @@ class DataSettings(Settings):
         return None if data is None else [len(shard) for shard in self.split(data, seed, nodes).shards]
 
     def validation_rows(self, shape: DataShape) -> int:
+        if shape.validation_rows and self.validation:
+            raise InputError("data.validation: the data come with validation rows, so leave this at 0")
+        if shape.validation_rows:
+            return shape.validation_rows
         held_out = round(self.validation * shape.train_rows)
         if self.validation and not 0 < held_out < shape.train_rows:
             raise InputError(
@@ -107,9 +157,11 @@ class DataSettings(Settings):
     def split(self, data: Data, seed: int, nodes: int) -> Split:
         """Hold out the validation rows, and deal the others to the nodes."""
         rows = np.arange(len(data.train_y))
-        validation = stream(seed, "validation").choice(rows, self.validation_rows(data.shape), replace=False)
+        candidates = rows[-data.validation_rows :] if data.validation_rows else rows
+        held_out = self.validation_rows(data.shape)
+        validation = stream(seed, "validation").choice(candidates, held_out, replace=False)
         rows = np.delete(rows, validation)
-        owners = self._owners(data, rows, seed, nodes)
+        owners = self._owners(data.without_validation(), rows, seed, nodes)
         grouped, ends = rows[group_order(owners)], np.cumsum(np.bincount(owners, minlength=nodes))
         return Split([grouped[start:end] for start, end in pairwise([0, *ends.tolist()])], validation)
 

@@ -1,7 +1,17 @@
 """The data sets that a scenario can name."""
 
-from dflsim.learning.datasets import built_in, published, tiny_imagenet, users
+from dflsim.learning.datasets import built_in, image_folder, leaf, published, table, tiny_imagenet, users
 from dflsim.learning.datasets.base import Dataset
 from dflsim.learning.datasets.memory import reading_once
 
-__all__ = ["Dataset", "built_in", "published", "reading_once", "tiny_imagenet", "users"]
+__all__ = [
+    "Dataset",
+    "built_in",
+    "image_folder",
+    "leaf",
+    "published",
+    "reading_once",
+    "table",
+    "tiny_imagenet",
+    "users",
+]

@@ -1,14 +1,18 @@
 """What every data set offers."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from pathlib import Path
 from typing import Any, ClassVar
 
 from dflsim.components import Component
 from dflsim.config.fingerprints import fingerprint
-from dflsim.learning.arrays import role_of
 from dflsim.learning.data import Data, DataShape
 from dflsim.learning.datasets.memory import once
+from dflsim.learning.own.objects import holds_data
+
+_KINDS_BY_ENDING = {".npz": "npz", ".json": "leaf"} | dict.fromkeys(
+    (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".pq"), "table"
+)
 
 
 class Dataset(Component, family="dataset"):
@@ -43,13 +47,16 @@ class Dataset(Component, family="dataset"):
 
     @classmethod
     def from_shorthand(cls, value: Any) -> Any:
-        if isinstance(value, str | Path) and str(value).lower().endswith(".npz"):
-            return {"kind": "npz", "path": value}
-        named_arrays = isinstance(value, Mapping) and "kind" not in value and any(map(role_of, value))
-        if named_arrays or isinstance(value, Data | tuple):
+        if holds_data(value):
             return {"kind": "arrays", "arrays": value}
-        if isinstance(value, dict) and "path" in value:
-            return {"kind": "npz", **value}
+        if isinstance(value, str | Path) and (kind := _kind_of_file(value)):
+            return {"kind": kind, "path": value}
+        if isinstance(value, dict) and "path" in value and "kind" not in value:
+            if not (kind := _kind_of_file(value["path"])):
+                raise ValueError(
+                    "its name does not tell its form; set kind to npz, table, leaf or image_folder"
+                )
+            return {"kind": kind, **value}
         return super().from_shorthand(value)
 
     @classmethod
@@ -57,3 +64,9 @@ class Dataset(Component, family="dataset"):
         from dflsim.learning.datasets.users import FunctionDataset
 
         return FunctionDataset.model_validate({**settings, "function": target})
+
+
+def _kind_of_file(path: Any) -> str | None:
+    return next(
+        (kind for ending, kind in _KINDS_BY_ENDING.items() if str(path).lower().endswith(ending)), None
+    )

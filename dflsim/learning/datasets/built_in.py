@@ -52,7 +52,7 @@ class Quadratic(BuiltIn, kind="quadratic"):
     """The length of w and of each b_i."""
 
     def shape(self, nodes: int) -> DataShape:
-        return DataShape((1,), self.dimension, nodes, nodes, regression=True)
+        return DataShape((1,), self.dimension, nodes, nodes, task="regression")
 
     def load(self, seed: int, nodes: int, root: Path | None) -> Data:
         draws = (stream(seed, "quadratic", node) for node in range(nodes))

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from dflsim.config.fingerprints import fingerprint
 from dflsim.errors import InputError
-from dflsim.learning.arrays import REQUIRED
 from dflsim.learning.data import Data
+from dflsim.learning.own.given import REQUIRED
 from dflsim.version import VERSION
 
 _DAMAGE = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
@@ -37,13 +37,17 @@ def exclusively(name: str) -> Iterator[None]:
         yield
 
 
-def cache_file(name: str, sources: Iterable[Path]) -> Path:
-    """Where the arrays decoded from these very files go. Another or an edited file gives another name."""
-    states = ((path, path.stat()) for path in sources)
-    stamps = "\n".join(
+def stamps(files: Iterable[Path]) -> str:
+    """Changes whenever one of the files is edited or replaced."""
+    states = ((path, path.stat()) for path in files)
+    return "\n".join(
         f"{path} {state.st_size} {state.st_mtime_ns} {state.st_ctime_ns}" for path, state in states
     )
-    return cache_folder() / f"{name}-{fingerprint([VERSION, stamps])[:16]}.npz"
+
+
+def cache_file(name: str, sources: Iterable[Path]) -> Path:
+    """Where the arrays decoded from these very files go. Another or an edited file gives another name."""
+    return cache_folder() / f"{name}-{fingerprint([VERSION, stamps(sources)])[:16]}.npz"
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,21 @@ class TinyImagenet(Published, kind="tiny_imagenet"):
 
     def _files(self, root: Path) -> list[Path]:
         train, test, annotations = _contents(root)
-        return [*train, *test, annotations] if train and test and annotations.is_file() else []
+        files = [*train, *test, annotations]
+        if not train or not test or not annotations.is_file() or _first_missing(root, files):
+            return []
+        # dflsim's own download is no one's chosen subset.
+        whole = (len(train), len(test)) == (self.published.train_rows, self.published.test_rows)
+        return files if whole or root != self._default_root() else []
+
+    def _fetch(self, root: Path) -> list[Path]:
+        train, test, _ = _contents(root)
+        if root != self._default_root() and (missing := _first_missing(root, [*train, *test])):
+            raise InputError(
+                f"{_folder(root)} is incomplete: {missing} is missing. Unzip {FOLDER}.zip again, "
+                "or delete the folder to have it downloaded"
+            )
+        return super()._fetch(root)
 
     def _decode(self, root: Path) -> Data:
         train, test, annotations = _contents(root)
@@ -57,8 +71,25 @@ class TinyImagenet(Published, kind="tiny_imagenet"):
 
 def _contents(root: Path) -> tuple[list[Path], list[Path], Path]:
     """Images are found at any depth and ordered by name, since many sort `val` into class folders."""
-    folder = root if root.name == FOLDER else root / FOLDER
+    folder = _folder(root)
     train, test = (
         sorted((folder / part).rglob("[!.]*.JPEG"), key=lambda path: path.name) for part in ("train", "val")
     )
     return train, test, folder / "val" / "val_annotations.txt"
+
+
+def _folder(root: Path) -> Path:
+    return root if root.name == FOLDER else root / FOLDER
+
+
+def _first_missing(root: Path, files: list[Path]) -> str | None:
+    """A class or file that the set's own lists name but that is not there, as after half an unzipping."""
+    folder, names = _folder(root), {path.name for path in files}
+    classes = {name.partition("_")[0] for name in names if name.endswith(".JPEG")} - {"val"}
+    boxes = [folder / "train" / name / f"{name}_boxes.txt" for name in sorted(classes)]
+    if any(map(Path.is_file, boxes)) and (absent := [path for path in boxes if not path.is_file()]):
+        return absent[0].name
+    lists = filter(Path.is_file, [folder / "wnids.txt", folder / "val" / "val_annotations.txt", *boxes])
+    lines = (line for path in lists for line in path.read_text(encoding="utf-8-sig").splitlines())
+    listed = {words[0] for words in map(str.split, lines) if words}
+    return min(listed - names - classes, default=None)
