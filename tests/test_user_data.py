@@ -114,6 +114,7 @@ def test_regression_targets(contents, saved):
         (arrays(np.zeros((6, 8, 8, 2))), "2 channels or 8; set data.inputs"),
         (arrays(y=PETS, test_y=np.char.title(PETS[:3])), "'Cat' and 'cat' would be two classes"),
         (arrays(y=PETS, test_y=["cat ", "dog", "eel"]), "'cat' and 'cat ' would be two classes"),
+        (arrays(y=["caf\u00e9", "cafe\u0301", "tea"] * 2), "would be two classes"),
         (arrays(y=PETS, test_y=["cats", "dog", "eel"]), "no training row has the label 'cats'"),
         (arrays(y=np.where(LABELS, PETS, "")), "label is empty"),
         (arrays(test_y=LABELS[:3] + 1), "count from 0 and the others from 1"),
@@ -345,3 +346,7 @@ def test_a_wrong_json_partition_is_refused(text, cause, saved, tmp_path):
     (tmp_path / "shards.json").write_text(text)
     with pytest.raises(InputError, match=rf"shards\.json: .*{cause}"):
         saved(arrays(), partition={"kind": "json", "path": "shards.json"}).shape(2)
+
+
+def test_letters_that_differ_in_case_are_classes_of_their_own(saved):
+    assert saved(arrays(y=list("aA aA "))).load(0, 2).train_y.tolist() == [2, 1, 0] * 2

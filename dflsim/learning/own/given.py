@@ -1,6 +1,7 @@
 """A user's arrays by role, before anything is decided about them."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -121,11 +122,13 @@ def refuse_gaps(role: str, rows: NDArray[Any]) -> None:
 
 
 def refuse_twins(names: Iterable[str], meaning: str) -> None:
-    """Names that differ only in case or spaces are a slip, though single letters such as a and A are not."""
+    """Names that differ only in case, spaces or encoding are a slip; single characters (a, A) are not."""
     seen: dict[str, str] = {}
     for name in names:
-        words = " ".join(name.split())
-        twin = seen.setdefault(words.casefold() if len(words) > 1 else words or name, name)
+        words = " ".join(unicodedata.normalize("NFKC", name).split()).removesuffix(".")
+        if len(name) == 1:
+            words = name
+        twin = seen.setdefault(words.casefold() if len(words) > 1 else words, name)
         if twin != name:
             raise InputError(f"'{twin}' and '{name}' would be two {meaning}; spell them alike")
 
