@@ -95,8 +95,8 @@ def test_spellings_of_one_links_file(saved, text):
         ("999999999\n0 1\n", "past the limit"),
         ("source,target,rssi\n0,1,-70\n", "`columns: {rssi: ignore}`"),
         ("source,target,rtt\n0,1,20 ms\n", "'rtt' is unclear"),
-        ("source,target\nLab,gate\ngate,lab\n", "line 3: the node name 'lab' and 'Lab' look alike"),
-        ("2 1\n1.0 2\n2 3\n", "look alike"),
+        ("source,target\nLab,gate\ngate,lab\n", "line 3: the node name 'lab' looks like 'Lab'"),
+        ("2 1\n1.0 2\n2 3\n", "looks like"),
         ("source,target,loss\n0,1,0.1\n1,0,\n", "line 3: the loss is not stated"),
         ("source,target,delay\n0,1,\n1,0,0.1\n", "line 2: the latency is not stated"),
         ("# Undirected graph\n# FromNodeId\tToNodeId\n0\t1\n1\t2\n", "set topology.directed"),
@@ -193,6 +193,10 @@ def test_formats_that_hold_one_weight_or_none(saved, directed, seed):
         ("a.gv", 'digraph { a -> "b" -> c [penwidth=2]; subgraph s { c -> {a d} } }', "ab bc ca cd"),
         ("a.dot", "digraph { a:n -> b [dir=both]; b -> c }", "ab ba bc"),
         ("a.dot", "/* undirected */ graph { node [width=0.3]; a -- b }", "ab ba"),
+        ("a.csv", "from,to,directed\na,b,TRUE\nb,c,FALSE\n", "ab bc cb"),
+        ("a.csv", "source,target\na,\u00e9\ne\u0301,a\n", "a\u00e9 \u00e9a"),
+        ("a.csv", ",a,b\na,0.00E+00,1.00E+00\nb,0.00E+00,0.00E+00\n", "ab"),
+        ("a.net", "*Network two\n*Vertices 2\n1 a\n2 b\n*Arcs\n2 1 1.0\n", "ba"),
         ("a.csv", "Source,Target,Type\na,b,Directed\nb,c,Undirected\n", "ab bc cb"),
     ],
 )
@@ -217,7 +221,7 @@ def test_a_dot_default_holds_for_the_links_after_it(saved):
         ("a.net", "*Vertices 2\n*Edges\n1 3\n", "each node once"),
         ("a.mtx", "%%MatrixMarket matrix coordinate pattern general\n2 3 1\n1 2\n", "square"),
         ("a.mtx", "%%MatrixMarket matrix coordinate pattern general\n3 3 2\n1 2\n", "not a valid"),
-        ("a.adj", "3\n1\n2\n", "a line for each of 3 nodes"),
+        ("a.adj", "3\n1\n2\n", "a line for each node"),
         ("a.adj", "2\n2\n1\n", "from 0 to 1"),
         ("a.adjlist", "(0, 0) (0, 1)\n", "a piece of a longer one"),
     ],
@@ -349,9 +353,7 @@ def test_churn_traces(saved):
 
 def test_a_table_may_have_no_header(saved):
     def owners(text):
-        return (
-            read_table(saved(text), {"node": []}, ["node"], {}, headerless=["node"]).integers("node").tolist()
-        )
+        return read_table(saved(text), {"node": []}, ["node"], {}).integers("node").tolist()
 
     assert owners("2\n0\n") == owners("Who owns each row\nnode\n2\n0\n") == [2, 0]
     with pytest.raises(InputError, match="line 2: node must be a whole number"):

@@ -1,11 +1,13 @@
 """Small files that are easy to misread. Each gives its right answer, or a message that names the cause."""
 
+import json
 import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from dflsim.cli.graphs import show_topology
 from dflsim.errors import InputError
 from dflsim.learning.partitions import read_owners
 from dflsim.network.churn import Churn
@@ -79,7 +81,7 @@ def test_values(name, columns, quantity, values):
         ("move.ns_movements", {}, "`topology: {kind: mobile, mobility: {kind: trace}}`"),
         ("two-way-quality.json", {"columns": {"source_tq": "delivery"}}, "'target_tq' is unclear"),
         ("spreadsheet-errors.csv", {}, "line 4: the node name '#NAME?'"),
-        ("trace-case.csv", {}, "'Roof' and 'roof' look alike"),
+        ("trace-case.csv", {}, "'Roof' looks like 'roof'"),
         ("trace-epoch-ms.csv", {}, "'time (ms)'"),
     ],
 )
@@ -173,3 +175,10 @@ def test_a_churn_traces_columns_are_accounted_for(tmp_path):
         Churn.model_validate({"path": path, "columns": columns}).outages(["a"], 0)
     churn = Churn.model_validate({"path": path, "columns": columns | {"battery": "ignore"}})
     assert list(churn.outages(["a"], 0)[0]) == [(0.5, 2)]
+
+
+def test_the_topology_command_takes_the_keys_that_settle_a_file(capsys):
+    show_topology(str(FILES / "commas.txt"), ["topology.columns.weight=ignore"], True, None)
+    assert json.loads(capsys.readouterr().out)["nodes"] == 3
+    with pytest.raises(InputError, match="the bandwidth is not stated"):
+        show_topology(str(FILES / "blank-bandwidth.csv"), [], True, None)

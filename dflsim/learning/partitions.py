@@ -149,7 +149,7 @@ class File(Partition, kind="file"):
 @parsed_once
 def read_owners(path: Path, meanings: Meanings) -> Rows:
     """The owner of each row, from a table."""
-    table = read_table(path, _COLUMNS, ["node"], meanings, headerless=["node"])
+    table = read_table(path, _COLUMNS, ["node"], meanings)
     owners = table.integers("node")
     if "row" not in table:
         for other in table.cells.columns.drop("node")[:1]:

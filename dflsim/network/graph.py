@@ -62,6 +62,11 @@ class Graph:
         graph = Graph.from_links(self.names, sources, targets, values, self.positions)
         return replace(graph, loss_from_trace=self.loss_from_trace, blank_bandwidth=self.blank_bandwidth)
 
+    def at(self, names: list[str], positions: ArrayLike) -> "Graph":
+        """With positions, which are given in the order of `names`."""
+        row = {name: at for at, name in enumerate(names)}
+        return replace(self, positions=np.asarray(positions, float)[[row[name] for name in self.names]])
+
     def check_bandwidth(self, filled: bool) -> None:
         """Refuses a blank bandwidth, unless the scenario's `link.bandwidth` has `filled` it."""
         if self.blank_bandwidth and not filled:

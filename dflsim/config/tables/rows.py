@@ -2,9 +2,10 @@
 
 import csv
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import islice, zip_longest
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,8 @@ HEADER_ROWS = 30
 _COMMENT = re.compile(r'\s*"?(?:%|#(?![^\sa-z,;|]+[,;|\t]))')
 """A first cell such as #DIV/0! or #NV is a spreadsheet's error in some language, and no comment."""
 _INVISIBLE = re.compile("[\u200b\u200e\u200f\u2060\ufeff]")
+Header = tuple[int, list[str]]
+"""The row at which the data start, and the headings."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class Rows:
 
     @classmethod
     def split(cls, path: Path, text: str) -> "Rows":
-        written = _INVISIBLE.sub("", text).splitlines(keepends=True)
+        written = _INVISIBLE.sub("", unicodedata.normalize("NFC", text)).splitlines(keepends=True)
         lines = ["" if _COMMENT.match(line) else line for line in written]
         mark = _separator(lines, ".csv" in path.name.lower())
         if mark == " ":
@@ -53,9 +56,7 @@ class Rows:
             raise InputError(f"{path}: the file has no rows")
         if len(rows) * max(map(len, rows)) > MAX_FILE_BYTES:
             raise InputError(f"{path}: as a table it is past the limit of {MAX_FILE_BYTES:,} cells")
-        above = "".join([line for line in written[: rows[0][0] - 1] if _COMMENT.match(line)][-1:]).lstrip(
-            '#%" '
-        )
+        above = ["", *filter(_COMMENT.match, written[: rows[0][0] - 1])][-1].lstrip('#%" ')
         comment = [cell.strip() for cell in above.split(mark.strip(" ") or None)]
         cells = np.array(list(zip_longest(*rows, fillvalue="")), object).T
         return cls(path, cells[:, 1:], cells[:, 0].astype(np.int64), comment)[:]
@@ -72,26 +73,21 @@ class Rows:
     def error(self, at: int | np.integer, cause: str) -> InputError:
         return InputError(f"{self.path}, line {self.lines[at]}: {cause}")
 
-    def header(
-        self, columns: Columns, required: Sequence[str], meanings: Meanings
-    ) -> tuple[int, list[str]] | None:
-        """Where the data start, and the first row that names all the required columns, if one does."""
+    def header(self, columns: Columns, required: Sequence[str], meanings: Meanings) -> Header | None:
+        """The first row that names all the required columns, if one does."""
         headers = [(at + 1, self.row(at)) for at in range(min(HEADER_ROWS, len(self.lines)))]
         if len(self.comment) == len(self.row(0)):
             headers.append((0, self.comment))
         for start, header in headers:
-            if {
-                match_heading(cell, columns, meanings)[0] for cell in header[:100] if not is_number(cell)
-            }.issuperset(required):
+            if {match_heading(cell, columns, meanings)[0] for cell in header[:100]}.issuperset(required):
                 return start, header
         return None
 
-    def under_header(
-        self, columns: Columns, required: Sequence[str], meanings: Meanings
-    ) -> pd.DataFrame | None:
-        """The rows below the header, if there is one."""
+    def under(self, columns: Columns, required: Sequence[str], meanings: Meanings) -> pd.DataFrame:
+        """The rows below the header."""
         if not (found := self.header(columns, required, meanings)):
-            return None
+            cause = f"no header names the columns {', '.join(required)}; `columns` can say which is which"
+            raise self.error(0, f"has {self.row(0)[:8]}, and {cause}")
         start, header = found
         below = self[start:]
         # Files that were joined end to end repeat the header.
@@ -100,12 +96,8 @@ class Rows:
             again[at] = sorted(below.row(at)) == sorted(header)
             if again[at] and below.row(at) != header:
                 raise below.error(at, "this could be the header again, in another order; use one order")
-        letters = {cell for cell in header[:2] if len(cell) == 1}
-        if (
-            start
-            and len(letters) == 2
-            and letters & {*self.cells[: start - 1].flat, *below.cells[~again].flat}
-        ):
+        others = chain(self.cells[: start - 1].flat, below.cells[~again].flat)
+        if start and all(len(cell) == 1 for cell in header[:2]) and not {*header[:2]}.isdisjoint(others):
             raise self.error(start - 1, f"{header} could be the header or node names; spell out the headings")
         return below[~again].frame(header)
 
@@ -130,23 +122,13 @@ def _separator(lines: list[str], is_csv: bool) -> str:
     if is_csv or not all(" " in line for line in top if mark in line):
         return mark
     # Between spaces, commas can be part of names or decimals.
-    return max(
-        mark,
-        " ",
-        key=lambda by: sum(
-            is_number(cell.strip()) for line in sample for cell in line.split(by) if not cell.endswith(mark)
-        ),
-    )
+    cells = {by: [cell.strip() for line in sample for cell in line.split(by)] for by in (mark, " ")}
+    return max(cells, key=lambda by: sum(is_number(cell) and cell[-1] != mark for cell in cells[by]))
 
 
-def read_table(
-    path: Path, columns: Columns, required: Sequence[str], meanings: Meanings, headerless: Sequence[str] = ()
-) -> Table:
-    """The table in a file. A file with no header has the columns `headerless`, if any are given."""
+def read_table(path: Path, columns: Columns, required: Sequence[str], meanings: Meanings) -> Table:
+    """The table in a file. Where one column is all that is required, it needs no header."""
     rows = Rows.split(path, read_text(path))
-    if (cells := rows.under_header(columns, required, meanings)) is None and not headerless:
-        raise InputError(
-            f"{path}: no header names the columns {', '.join(required)}; line {rows.lines[0]} has "
-            f"{rows.row(0)[:8]}, and `columns` can say which is which"
-        )
-    return Table.recognise(path, rows.frame(headerless) if cells is None else cells, columns, meanings)
+    bare = len(required) == 1 and not rows.header(columns, required, meanings)
+    cells = rows.frame(required) if bare else rows.under(columns, required, meanings)
+    return Table.recognise(path, cells, columns, meanings)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from dflsim.config.tables.text import note
 from dflsim.config.tables.units import SHARE, Units, is_number, parse_number, split_unit
 from dflsim.errors import InputError, suggestion
 
+Floats = NDArray[np.float64]
 Columns = Mapping[str, Iterable[str]]
 """Each column's name, with its other spellings. Case, spaces and punctuation do not count.
 
@@ -25,6 +27,10 @@ Meanings = Mapping[str, str]
 
 ROW_LABELS = ("column 1", "Unnamed: 0")
 """The headings of the index that pandas and R write in front of a table."""
+
+
+def spellings(**columns: str) -> dict[str, list[str]]:
+    return {name: others.split() for name, others in columns.items()}
 
 
 def squeezed(heading: str) -> str:
@@ -40,15 +46,10 @@ def match_heading(heading: str, columns: Columns, meanings: Meanings) -> tuple[s
         if squeezed(given) in (squeezed(heading), squeezed(words)):
             name, stated_unit = match_heading(meaning, {"ignore": [], **columns}, {})
             if not name:
-                raise InputError(
-                    f"columns: '{meaning}' is unknown; {suggestion(meaning, {*columns, 'ignore'})}"
-                )
+                raise InputError(f"columns: '{meaning}' is unknown; {suggestion(meaning, columns)}")
             return name, stated_unit or unit
-    return (
-        (known[squeezed(heading)], "")
-        if squeezed(heading) in known
-        else (known.get(squeezed(words), ""), unit)
-    )
+    whole = known.get(squeezed(heading))
+    return (whole, "") if whole else (known.get(squeezed(words), ""), unit)
 
 
 @dataclass(frozen=True)
@@ -61,36 +62,27 @@ class Table:
     """The recognised columns, each with the unit in its heading or ''. Unused ones keep their headings."""
 
     @classmethod
-    def recognise(
-        cls, path: Path | str, cells: pd.DataFrame, columns: Columns, meanings: Meanings
-    ) -> "Table":
+    def recognise(cls, path: Path | str, cells: pd.DataFrame, columns: Columns, meanings: Meanings) -> Self:
         """Gives the columns their standard names, and refuses one of numbers that has no meaning."""
         for given in meanings:
             if not any(match_heading(heading, {}, {given: "ignore"})[0] for heading in cells.columns):
                 raise InputError(f"{path}: has no column '{given}'; {suggestion(given, cells.columns)}")
         kept: dict[str, pd.Series] = {}
-        units, unused = {}, []
+        units = {}
         for heading, column in sorted(cells.items(), key=lambda item: item[0] in ROW_LABELS):
             name, unit = match_heading(heading, columns, meanings)
             if name == "ignore" or (heading in ROW_LABELS and (not name or name in kept)):
                 continue
             if name in kept:
-                raise InputError(
-                    f"{path}: columns '{kept[name].name}' and '{heading}' are both {name}; "
-                    f"keep one, or set `columns: {{{heading}: ignore}}`"
-                )
+                fix = f"keep one, or set `columns: {{{heading}: ignore}}`"
+                raise InputError(f"{path}: '{kept[name].name}' and '{heading}' are both {name}; {fix}")
             if name and name != "unused":
                 kept[name], units[name] = column, unit
             elif (filled := set(column) - {""}) and not _only_marks_links(heading, filled):
                 if not name and 2 * sum(is_number(cell, any_unit=True) for cell in filled) >= len(filled):
-                    named = {match_heading(other, columns, meanings)[0] for other in cells} | {
-                        "ignore",
-                        "unused",
-                    }
-                    raise _unclear(path, heading, [name for name in columns if name not in named])
+                    raise _unclear(path, heading, [name for name in columns if name not in kept])
                 kept[heading] = column
-                unused.append(heading)
-        if unused:
+        if unused := [heading for heading in kept if heading not in units]:
             note(path, f"not used: {', '.join(unused)}; `columns` can give each a meaning, or ignore it")
         return cls(path, pd.DataFrame(kept, dtype=object), units)
 
@@ -118,48 +110,35 @@ class Table:
             raise self.error(cells.index(""), f"{column} is empty")
         return cells
 
-    def numbers(
-        self,
-        column: str,
-        low: float = -math.inf,
-        high: float = math.inf,
-        units: Units | None = None,
-        empty: float | None = None,
-    ) -> NDArray[np.float64]:
+    def numbers(self, name: str, units: Units, low: float, high: float, empty: float | None = None) -> Floats:
         """The column as numbers from `low` to `high`. Empty cells count as `empty`, or are refused."""
-        codes, distinct = pd.factorize(self.cells[column])
-        texts = pd.Series(distinct, dtype="string[pyarrow]")
+        codes, cells = pd.factorize(self.cells[name])
+        texts = pd.Series(cells, dtype="string[pyarrow]")
         marks = ",." if texts.str.contains(".", regex=False).any() and self._has_decimal_commas() else ","
-        blank = ((distinct == "") & (empty is not None)) | (
-            distinct.isin(["inf", "Inf"]) & (empty == math.inf)
-        )
+        blank = cells.isin([] if empty is None else ["", "inf", "Inf"] if empty == math.inf else [""])
         # Plain numbers are converted together. One of them also goes the slow way, to find their scale.
         plain = texts.str.fullmatch(r"-?[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?").to_numpy(bool) & (marks == ",")
-        values, scales = np.zeros(len(texts)), np.ones(len(texts))
-        for code in [*np.flatnonzero(plain)[:1], *np.flatnonzero(~plain & ~blank)]:
+        values, scales = np.zeros(len(cells)), np.ones(len(cells))
+        for at in [*np.flatnonzero(plain)[:1], *np.flatnonzero(~plain & ~blank)]:
             try:
-                values[code], scales[code] = parse_number(
-                    distinct[code], self.units[column], units or {}, high, marks
-                )
+                values[at], scales[at] = parse_number(cells[at], self.units[name], units, high, marks)
             except ValueError as error:
-                raise self.error(np.argmax(codes == code), f"{column} {error}") from None
-        values[plain], scales[plain] = distinct[plain].astype(float), scales[plain][:1]
+                raise self.error(np.argmax(codes == at), f"{name} {error}") from None
+        values[plain], scales[plain] = cells[plain].astype(float), scales[plain][:1]
         # Dividing makes 35% exactly the float that 0.35 is.
         values = values * np.maximum(scales, 1) / np.maximum(np.round(1 / scales), 1)
-        for code in np.flatnonzero(~blank & ((values < low) | (values > high) | np.isinf(values)))[:1]:
+        for at in np.flatnonzero(~blank & ((values < low) | (values > high) | np.isinf(values)))[:1]:
             limits = f"from {low:g} to {high:g}" if high < math.inf else f"finite and at least {low:g}"
             hint = " (for per cent, write 30% or put % in the heading)" if units is SHARE else ""
-            raise self.error(
-                np.argmax(codes == code), f"{column} must be {limits}, not {distinct[code]}{hint}"
-            )
+            raise self.error(np.argmax(codes == at), f"{name} must be {limits}, not {cells[at]}{hint}")
         values[blank] = empty
         return values[codes]
 
     def _has_decimal_commas(self) -> bool:
         return any("," in cell and is_number(cell) for cell in self.cells.to_numpy().ravel())
 
-    def integers(self, column: str, low: float = 0, high: float = 2**53) -> NDArray[np.int64]:
-        values = self.numbers(column, low, high)
+    def integers(self, column: str) -> NDArray[np.int64]:
+        values = self.numbers(column, {}, 0, 2**53)
         for row in np.flatnonzero(values % 1)[:1]:
             raise self.error(row, f"{column} must be a whole number, not {values[row]:g}")
         return values.astype(np.int64)
@@ -167,15 +146,12 @@ class Table:
 
 def _only_marks_links(heading: str, cells: set[str]) -> bool:
     """Graph tools give every link of an unweighted graph the weight 1."""
-    return squeezed(heading) == "weight" and all(re.fullmatch(r"1([.,]0*)?(e\+0+)?", cell) for cell in cells)
+    return squeezed(heading) == "weight" and all(re.fullmatch(r"1([.,]0*)?([eE]\+0+)?", one) for one in cells)
 
 
 def _unclear(path: Path | str, heading: str, names: list[str]) -> InputError:
+    names = [name for name in names if name not in ("ignore", "unused")]
     meant = difflib.get_close_matches(squeezed(split_unit(heading)[0]), names, 1, 0.75)
-    doubt = (
-        f"did you mean '{meant[0]}'?" if meant else f"it could be {', '.join([*names, 'something else'])}."
-    )
-    return InputError(
-        f"{path}: column '{heading}' is unclear: {doubt} Rename it, or say which, or ignore it, "
-        f"as in `columns: {{{heading}: {meant[0] if meant else 'ignore'}}}`"
-    )
+    doubt = f"did you mean '{meant[0]}'?" if meant else f"it could be {', '.join([*names, 'or none'])}."
+    fix = f"Rename it, or say which, or ignore it, as in `columns: {{{heading}: {[*meant, 'ignore'][0]}}}`"
+    return InputError(f"{path}: column '{heading}' is unclear: {doubt} {fix}")

@@ -43,12 +43,11 @@ def scale_of(unit: str, units: Units) -> float:
 
 def parse_number(cell: str, unit: str, units: Units, high: float, marks: str) -> tuple[float, float]:
     """The number and its unit's scale. `marks` may be grouping thousands, which makes 1,500 unclear."""
-    if not (parts := _NUMBER.fullmatch(cell)):
+    if not (parts := _NUMBER.fullmatch(cell.replace("\N{MINUS SIGN}", "-"))):
         raise ValueError(f"'{cell}' is not a plain number, such as 1500 or 0.3" if cell else "is empty")
     scale = scale_of(parts[2] or unit, units)
     grouped = re.fullmatch(rf"([1-9]\d{{0,2}})[{marks}](\d{{3}})", parts[1])
     if grouped and int(whole := grouped[1] + grouped[2]) * scale <= high:
-        raise ValueError(
-            f"'{cell}' could be {whole} or {grouped[1]}.{grouped[2]}; write {whole}, or add a last 0"
-        )
+        fraction = f"{grouped[1]}.{grouped[2]}"
+        raise ValueError(f"'{cell}' could be {whole} or {fraction}; write {whole}, or add a last 0")
     return float(parts[1].replace(",", ".")), scale

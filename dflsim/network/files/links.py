@@ -6,129 +6,97 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from dflsim.config.quantities import MAX_SECONDS
-from dflsim.config.tables import Table, note
-from dflsim.config.tables.table import ROW_LABELS
+from dflsim.config.tables import Meanings, Table, note
+from dflsim.config.tables.table import ROW_LABELS, Floats, spellings
 from dflsim.config.tables.units import BITS_PER_SECOND, METRES, SECONDS, SHARE
 from dflsim.network.files.names import node_names
-from dflsim.network.graph import UNSTATED, Graph
+from dflsim.network.graph import Graph
 
-
-def _spellings(**columns: str) -> dict[str, list[str]]:
-    return {name: others.split() for name, others in columns.items()}
-
-
-ENDS = _spellings(
+ENDS = spellings(
     source="src from sender tx u node1 source_node source_id from_node FromNodeId",
     target="dst dest destination to receiver rx v node2 target_node target_id to_node ToNodeId",
 )
-SHARES = _spellings(
-    loss="loss_rate loss_ratio loss_probability loss_prob packet_loss packet_loss_rate plr per "
-    " packet_error_rate",
+SHARES = spellings(
+    loss="loss_rate loss_ratio loss_probability loss_prob packet_loss packet_loss_rate plr per",
     delivery="pdr prr delivery_rate delivery_ratio delivery_probability packet_delivery_ratio",
 )
-VALUES = SHARES | _spellings(latency="delay", bandwidth="bw capacity bitrate")
-NODE = _spellings(node="id name node_id mote mote_id label")
+VALUES = SHARES | spellings(latency="delay", bandwidth="bw capacity bitrate")
+NODE = spellings(node="id name node_id mote mote_id label")
 LINK_COLUMNS = VALUES | {f"reverse {name}": [] for name in VALUES} | ENDS
-# Gephi has a type for each link, and the Topology Zoo has speeds for only some.
-LINK_COLUMNS |= _spellings(
-    type="direction",
-    ignore="id key label networkx_key",
-    unused="LinkSpeed LinkSpeedRaw LinkLabel LinkNote LinkType",
-)
-POSITION_COLUMNS = {"node": [*NODE["node"], *ROW_LABELS]} | {
-    axis: [f"pos {axis}", f"{axis} pos"] for axis in "xyz"
-}
+LINK_COLUMNS |= spellings(type="direction", directed="", ignore="id key label networkx_key")
+# The Topology Zoo gives the speed of only some links, in several forms.
+LINK_COLUMNS |= spellings(unused="LinkSpeed LinkSpeedRaw LinkLabel LinkNote LinkType")
+POSITION_COLUMNS = spellings(x="pos_x x_pos", y="pos_y y_pos", z="pos_z z_pos")
+POSITION_COLUMNS["node"] = [*NODE["node"], *ROW_LABELS]
+_BOTH_WAYS = spellings(type="undirected mutual both", directed="false no 0")
 
 
 def graph_of_links(
-    table: Table,
-    nodes: Sequence[str] = (),
-    positions: NDArray[np.float64] | None = None,
-    undirected: bool = False,
+    origin: Path | str, cells: pd.DataFrame, meanings: Meanings, nodes: Sequence[str], two_way: bool = False
 ) -> Graph:
-    """`nodes` may name nodes that no link touches, and `positions` has a row for each of them."""
+    """`nodes` are those that the file declares, which may be none, or more than its links touch."""
+    table = Table.recognise(origin, cells, LINK_COLUMNS, meanings)
     names = node_names(table, list(ENDS), nodes)
+    if (loops := (table.cells["source"] == table.cells["target"]).to_numpy()).any():
+        note(origin, f"dropped {loops.sum()} self-loop(s) (first: {table.place(loops.argmax())})")
+        table = table.where(~loops)
     sources, targets = (pd.Index(names).get_indexer(table.cells[end]) for end in ENDS)
     forward, reverse = _values(table, ""), _values(table, "reverse ")
-    if len(loops := np.flatnonzero(sources == targets)):
-        first = f"{table.place(loops[0])}, node {names[sources[loops[0]]]}"
-        note(
-            table.path, f"dropped {len(loops)} self-loop(s) (first: {first}); a node always has its own model"
-        )
-    _check_repeats(
-        table, sources * len(names) + targets, sources != targets, [*forward.items(), *reverse.items()]
-    )
+    _check_repeats(table, sources * len(names) + targets, [*forward.items(), *reverse.items()])
     for name in reverse.keys() - forward.keys():
         raise table.error(0, f"there is a reverse {name}, but no {name} from source to target")
-    back = np.full(len(table), undirected or bool(reverse))
-    if "type" in table:
-        back |= table.cells["type"].str.lower().isin(["undirected", "mutual", "both"]).to_numpy()
+    back = np.full(len(table), two_way or bool(reverse))
+    for column in _BOTH_WAYS.keys() & table.units.keys():
+        back |= table.cells[column].str.lower().isin(_BOTH_WAYS[column]).to_numpy()
     values = {name: np.r_[column, reverse.get(name, column)[back]] for name, column in forward.items()}
-    if positions is not None:
-        positions = positions[pd.Index(nodes).get_indexer(names)]
-    graph = Graph.from_links(
-        names, np.r_[sources, targets[back]], np.r_[targets, sources[back]], values, positions
-    )
-    blank = (table.cells.filter(["bandwidth", "reverse bandwidth"]) == "").any(axis=1).to_numpy() & (
-        sources != targets
-    )
-    if blank.any() and isinstance(table.path, Path):
-        return replace(graph, blank_bandwidth=f"{table.path}, {table.place(blank.argmax())}")
+    graph = Graph.from_links(names, np.r_[sources, targets[back]], np.r_[targets, sources[back]], values)
+    blank = (table.cells.filter(["bandwidth", "reverse bandwidth"]) == "").any(axis=1)
+    if blank.any() and isinstance(origin, Path):
+        return replace(graph, blank_bandwidth=f"{origin}, {table.place(blank.argmax())}")
     return graph
 
 
-def _values(table: Table, side: str) -> dict[str, NDArray[np.float64]]:
+def _values(table: Table, side: str) -> dict[str, Floats]:
     """Each row's loss, latency and bandwidth, as far as the table has them. A file must fill each cell."""
     loss, delivery, latency, bandwidth = (side + name for name in VALUES)
-    in_file, values = isinstance(table.path, Path), {}
-    losses = [table.numbers(loss, 0, 1, SHARE, np.nan)] if loss in table else []
+    values = {"loss": table.numbers(loss, SHARE, 0, 1, np.nan)} if loss in table else {}
     if delivery in table:
         # Rounding makes a delivery of 0.7 exactly the float that a loss of 0.3 is.
-        losses.append(np.round(1 - table.numbers(delivery, 0, 1, SHARE, np.nan), 15))
-    if losses:
-        for row in np.flatnonzero(abs(losses[0] - losses[-1]) > 1e-6)[:1]:
+        lost = np.round(1 - table.numbers(delivery, SHARE, 0, 1, np.nan), 15)
+        for row in np.flatnonzero(abs(values.setdefault("loss", lost) - lost) > 1e-6)[:1]:
             raise table.error(row, "loss and delivery do not add up to 1; keep one of them")
-        values["loss"] = np.where(np.isnan(losses[-1]), losses[0], losses[-1])
+        values["loss"] = np.where(np.isnan(lost), values["loss"], lost)
     if latency in table:
-        values["latency"] = table.numbers(latency, 0, MAX_SECONDS, SECONDS, np.nan)
+        values["latency"] = table.numbers(latency, SECONDS, 0, MAX_SECONDS, np.nan)
     for name, column in values.items():
-        blank = np.isnan(column) & (table.cells["source"] != table.cells["target"]).to_numpy()
-        if in_file and blank.any():
+        if (blank := np.isnan(column)).any() and isinstance(table.path, Path):
             raise table.error(blank.argmax(), f"the {side}{name} is not stated; write 0 if there is none")
-        values[name] = np.nan_to_num(column)
+        column[blank] = 0
     if bandwidth in table:
-        values["bandwidth"] = table.numbers(
-            bandwidth, 1e-9, units=BITS_PER_SECOND, empty=UNSTATED["bandwidth"]
-        )
+        values["bandwidth"] = table.numbers(bandwidth, BITS_PER_SECOND, 1e-9, np.inf, empty=np.inf)
     return values
 
 
-def _check_repeats(
-    table: Table,
-    keys: NDArray[np.int64],
-    counted: NDArray[np.bool_],
-    values: list[tuple[str, NDArray[np.float64]]],
-) -> None:
+def _check_repeats(table: Table, keys: np.ndarray, values: list[tuple[str, Floats]]) -> None:
     _, firsts, link = np.unique(keys, return_index=True, return_inverse=True)
     first = firsts[link]
-    repeats = np.flatnonzero(counted & (first != np.arange(len(keys))))
     for name, column in values:
-        for row in repeats[column[repeats] != column[first[repeats]]][:1]:
+        for row in np.flatnonzero(column != column[first])[:1]:
             raise table.error(row, f"repeats {table.place(first[row])} with another {name}; keep one of them")
-    if len(repeats):
+    if len(repeats := np.flatnonzero(first != np.arange(len(keys)))):
         note(table.path, f"merged {len(repeats)} repeated link(s) (first: {table.place(repeats[0])})")
 
 
-def graph_of_positions(table: Table) -> Graph:
+def graph_of_positions(path: Path, cells: pd.DataFrame, meanings: Meanings) -> Graph:
     """Nodes at their places, with no links yet."""
+    table = Table.recognise(path, cells, POSITION_COLUMNS, meanings)
     given = table.text("node") if "node" in table else list(map(str, range(len(table))))
     for row in np.flatnonzero(pd.Index(given).duplicated())[:1]:
         raise table.error(row, f"node {given[row]} already has a position")
     if given[-1].casefold() in ("total", "sum", "mean", "average"):
         raise table.error(-1, f"'{given[-1]}' looks like a summary row; delete it, or rename the node")
-    positions = np.column_stack([table.numbers(axis, -1e12, 1e12, METRES) for axis in "xyz" if axis in table])
+    positions = np.column_stack([table.numbers(axis, METRES, -1e12, 1e12) for axis in "xyz" if axis in table])
     names = node_names(table, ["node"]) if "node" in table else given
-    return Graph.from_links(names, [], [], positions=positions[pd.Index(given).get_indexer(names)])
+    return Graph.from_links(names, [], []).at(given, positions)

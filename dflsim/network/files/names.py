@@ -11,6 +11,12 @@ import pandas as pd
 from dflsim.config.tables import Table
 from dflsim.errors import InputError, suggestion
 
+MAX_COUNTED_NODES = 1_000_000
+_FAULTS = {
+    r"^#": "starts with #, which marks a comment or a spreadsheet's error",
+    r"[\x00-\x1f]": "holds a control character",
+    r"^\([^)]*$|^[^(]*\)$": "looks like a piece of a longer one; use CSV or GraphML, which quote names",
+}
 _INTEGER = re.compile(r"[-+]?[0-9]+(\.0*)?|[0-9]\.[0-9]+e\+0[0-9]")
 """Also as pandas and numpy write a whole number that passed through a float."""
 
@@ -21,9 +27,9 @@ def node_names(table: Table, columns: Sequence[str], declared: Sequence[str] = (
     spellings = {_plain(name): name for name in declared}
     known = dict.fromkeys(declared)
     for name in pd.unique(cells):
-        fault = _fault(name)
+        fault = next((fault for sign, fault in _FAULTS.items() if re.search(sign, name)), "")
         if name not in known and (first := spellings.setdefault(_plain(name), name)) != name:
-            fault = f"and {first!a} look alike; spell them the same, or give two nodes distinct names"
+            fault = f"looks like {first!a}; spell them the same, or give two nodes distinct names"
         if fault:
             raise table.error(np.argmax(cells == name) // len(columns), f"the node name {name!r} {fault}")
         known[name] = None
@@ -39,19 +45,14 @@ def in_node_order(names: list[str]) -> list[str]:
 
 
 def _plain(name: str) -> Decimal | str:
-    if _INTEGER.fullmatch(name):
-        return Decimal(name)
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".").split())
+    folded = " ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".").split())
+    return Decimal(name) if _INTEGER.fullmatch(name) else folded
 
 
-def _fault(name: str) -> str:
-    if name.startswith("#"):
-        return "starts with #, which marks a comment or a spreadsheet's error"
-    if re.search(r"[\x00-\x1f]", name):
-        return "holds a control character"
-    if name.count("(") != name.count(")"):
-        return "looks like a piece of a longer one; use a format that quotes names, such as CSV or GraphML"
-    return ""
+def numbered_nodes(origin: object, count: int, first: int) -> list[str]:
+    if count > MAX_COUNTED_NODES:
+        raise InputError(f"{origin}: the node count {count} is past the limit of {MAX_COUNTED_NODES:,}")
+    return list(map(str, range(first, first + count)))
 
 
 def check_known(path: object, named: Sequence[str], nodes: Sequence[str]) -> None:

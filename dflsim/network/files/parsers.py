@@ -6,28 +6,22 @@ import io
 import json
 import re
 import warnings
-from collections.abc import Callable
 from itertools import product
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal, get_args
 from xml.etree import ElementTree
 
 import networkx as nx
 import pydot
-from scipy import io as scipy_io
-from scipy import sparse
+import scipy
 
 from dflsim.errors import InputError
+from dflsim.network.files.names import numbered_nodes
 
-MAX_COUNTED_NODES = 1_000_000
+Format = Literal["graphml", "gml", "gexf", "json", "adjlist", "neighbours", "pajek", "matrix_market", "dot"]
 MAX_DOT_CHARACTERS = 500_000
 _LINK_WITH_ATTRIBUTES = re.compile(r"(\(.*?\)|[^\s,;{]+)[ \t,;]+(\(.*?\)|[^\s,;{]+)[ \t,;]+(\{.*\})")
 _DOT_DRAWING = re.compile(r"arrow|font|label|head|tail|pen|color|style|len$|minlen|pos$|lp$|constraint|dir$")
-
-
-def numbered_nodes(origin: object, count: int, first: int) -> list[str]:
-    if count > MAX_COUNTED_NODES:
-        raise InputError(f"{origin}: the node count {count} is past the limit of {MAX_COUNTED_NODES:,}")
-    return list(map(str, range(first, first + count)))
 
 
 def _lines(text: str) -> list[str]:
@@ -72,9 +66,7 @@ def _json(text: str) -> nx.Graph:
 
 
 def _pajek(text: str) -> nx.Graph:
-    vertices, *sections = re.split(
-        r"(?m)^(?=\*)", re.sub(r"(?i)\A\*network.*\n", "", "\n".join(_lines(text)))
-    )[1:]
+    vertices, *sections = re.split(r"(?im)^(?=\*(?!network))", "\n".join(_lines(text)))[1:]
     head, *listed = vertices.splitlines()
     listed = listed or [f"{node} {node}" for node in numbered_nodes("*Vertices", int(head.split()[1]), 1)]
     graph = nx.MultiDiGraph()
@@ -91,20 +83,13 @@ def _pajek(text: str) -> nx.Graph:
 
 
 def _matrix_market(text: str) -> nx.Graph:
-    rows, columns, entries, *_ = scipy_io.mminfo(io.StringIO(text))
+    text = "".join(f"{line.strip()}\n" for line in text.splitlines())
+    rows, columns, entries, *_ = scipy.io.mminfo(io.StringIO(text))
     if rows != columns or entries > len(text):
-        raise ValueError(
-            f"expected a square matrix with all its entries, not {entries} in {rows} by {columns}"
-        )
-    graph, names = nx.MultiDiGraph(), numbered_nodes("the matrix", rows, 1)
-    matrix = sparse.coo_array(
-        scipy_io.mmread(io.StringIO("\n".join(map(str.strip, text.splitlines())) + "\n"))
-    )
-    graph.add_nodes_from(names)
-    graph.add_weighted_edges_from(
-        (names[i], names[j], value) for i, j, value in zip(*matrix.coords, matrix.data, strict=True)
-    )
-    return graph
+        raise ValueError(f"expected a whole square matrix, not {entries} entries in {rows} by {columns}")
+    names = dict(enumerate(numbered_nodes("the matrix", rows, 1)))
+    matrix = scipy.sparse.coo_array(scipy.io.mmread(io.StringIO(text)))
+    return nx.relabel_nodes(nx.from_scipy_sparse_array(matrix, create_using=nx.MultiDiGraph), names)
 
 
 def _dot(text: str) -> nx.Graph:
@@ -125,10 +110,8 @@ def _add_dot(graph: nx.Graph, part: Any, defaults: dict[str, str]) -> list[str]:
         graph.add_node(name := part.split('"')[1] if part.startswith('"') else part.partition(":")[0])
         return [name]
     part = pydot.Subgraph(obj_dict=part) if isinstance(part, dict) else part
-    nodes = []
-    for item in sorted(
-        [*part.get_nodes(), *part.get_edges(), *part.get_subgraphs()], key=pydot.Common.get_sequence
-    ):
+    nodes, items = [], [*part.get_nodes(), *part.get_edges(), *part.get_subgraphs()]
+    for item in sorted(items, key=pydot.Common.get_sequence):
         data = defaults | {key: str(value).strip('"') for key, value in item.get_attributes().items()}
         if isinstance(item, pydot.Edge):
             ends = [_add_dot(graph, end, defaults) for end in (item.get_source(), item.get_destination())]
@@ -136,26 +119,19 @@ def _add_dot(graph: nx.Graph, part: Any, defaults: dict[str, str]) -> list[str]:
             values |= {"type": "both"} if data.get("dir") in ("both", "none") else {}
             graph.add_edges_from((*pair, values) for pair in product(*ends))
             nodes += ends[0] + ends[1]
-        elif isinstance(item, pydot.Graph):
-            nodes += _add_dot(graph, item, defaults)
         elif item.get_name() == "edge":
             defaults = data
         elif item.get_name() not in ("node", "graph"):
-            nodes += _add_dot(graph, item.get_name(), defaults)
+            nodes += _add_dot(graph, item if isinstance(item, pydot.Graph) else item.get_name(), defaults)
     return nodes
 
 
 def _neighbours(text: str) -> nx.Graph:
-    count, *lines = (line.split() for line in text.strip().splitlines())
-    if len(count) != 1:
-        raise ValueError("expected the node count alone on line 1; topology.format names other formats")
-    names = numbered_nodes("line 1", int(count[0]), 0)
-    # Blank lines at the end are nodes with no neighbours, and must be there.
-    if not len(lines) <= len(names) < len(text.lstrip().splitlines()):
-        raise ValueError(
-            f"expected a line for each of {len(names)} nodes; topology.format names other formats"
-        )
-    graph = nx.MultiDiGraph(dict(zip(names, lines + [[]] * len(names), strict=False)))
+    count, *lines = text.lstrip().splitlines()
+    names = numbered_nodes("line 1", int(count), 0) if count.strip().isdecimal() else []
+    if len(lines) < len(names) or "".join(lines[len(names) :]).strip():
+        raise ValueError("expected a node count, then a line for each node; topology.format names others")
+    graph = nx.MultiDiGraph(dict(zip(names, map(str.split, lines), strict=False)))
     if len(graph) != len(names):
         raise ValueError(f"the neighbours must be numbers from 0 to {len(names) - 1}")
     return graph
@@ -163,27 +139,23 @@ def _neighbours(text: str) -> nx.Graph:
 
 def _adjlist(text: str) -> nx.Graph:
     graph = nx.parse_adjlist(_lines(text), create_using=nx.MultiDiGraph)
-    line_of = {line.split()[0]: at for at, line in enumerate(_lines(text))}
+    line = {line.split()[0]: at for at, line in enumerate(_lines(text))}
     # networkx writes each edge of an undirected graph once, on the line of its earlier node.
-    graph.graph["could_be_undirected"] = all(
-        line_of[a] <= line_of.get(b, len(line_of)) for a, b in graph.edges()
-    )
+    graph.graph["could_be_undirected"] = all(line[a] <= line.get(b, len(line)) for a, b in graph.edges())
     return graph
 
 
 def _edgelist(text: str) -> nx.Graph:
     """What networkx.write_edgelist writes. Its reader fails on numpy's numbers and on names like (0, 1)."""
-    graph = nx.MultiDiGraph()
-    for line in _lines(text):
+    links = []
+    for line in _lines(re.sub(r"\bnp\.\w+(?=\()", "", text)):
         if not (parts := _LINK_WITH_ATTRIBUTES.fullmatch(line)):
             raise ValueError(f"expected lines like `a b {{'loss': 0.1}}`, not `{line[:60]}`")
-        graph.add_edges_from(
-            [(parts[1], parts[2], dict(ast.literal_eval(re.sub(r"\bnp\.\w+(?=\()", "", parts[3]))))]
-        )
-    return graph
+        links.append((parts[1], parts[2], dict(ast.literal_eval(parts[3]))))
+    return nx.MultiDiGraph(links)
 
 
-PARSERS: dict[str, Callable[[str], nx.Graph]] = {
+PARSERS = {
     "adjlist": _adjlist,
     "dot": _dot,
     "edgelist": _edgelist,
@@ -195,3 +167,18 @@ PARSERS: dict[str, Callable[[str], nx.Graph]] = {
     "neighbours": _neighbours,
     "pajek": _pajek,
 }
+_EXTENSIONS = {"xml": "graphml", "adj": "neighbours", "net": "pajek", "mtx": "matrix_market", "gv": "dot"}
+
+
+def format_by_extension(path: Path) -> str | None:
+    """None is for a table, whose header tells the rest."""
+    extension = path.name.lower().removesuffix(".gz").rpartition(".")[2]
+    return extension if extension in get_args(Format) else _EXTENSIONS.get(extension)
+
+
+def parse(path: Path, text: str, form: str) -> nx.Graph:
+    try:
+        return PARSERS[form](text)
+    except Exception as error:  # The libraries raise errors of every kind on a malformed file.
+        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).partition("\n")[0]
+        raise InputError(f"{path}: not a valid {form} graph: {cause or 'it ends too soon'}") from None

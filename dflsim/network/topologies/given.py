@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Annotated, Any, Self
 
 import networkx as nx
-import numpy as np
+import pandas as pd
 from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, model_validator
 
 from dflsim.components import InputFile, Settings
@@ -14,7 +14,8 @@ from dflsim.core.streams import integer_seed
 from dflsim.errors import InputError, suggestion
 from dflsim.network.files import Format, read_graph
 from dflsim.network.files.links import graph_of_links
-from dflsim.network.files.structured import attribute_table, graph_of_networkx
+from dflsim.network.files.parsers import format_by_extension
+from dflsim.network.files.structured import graph_of_networkx
 from dflsim.network.graph import UNSTATED, Graph
 from dflsim.network.topologies.base import DEFAULT_NODES, Topology
 
@@ -50,8 +51,9 @@ class FromFile(Topology, kind="file"):
         return self
 
     def build(self, seed: int) -> Graph:
+        form = self.format or ("positions" if self.range and not format_by_extension(self.path) else None)
         directed = self.directed if "directed" in self.model_fields_set else None
-        graph = read_graph(self.path, self.format, self.columns, directed, bool(self.range))
+        graph = read_graph(self.path, form, self.columns, directed)
         places_only = graph.positions is not None and not len(graph.sources)
         if self.range and not places_only:
             raise InputError(f"{self.path}: topology.range is for position lists, and this file is not one")
@@ -150,10 +152,11 @@ class Inline(Topology, kind="inline"):
         return self
 
     def build(self, seed: int) -> Graph:
-        links = [link.model_dump() for link in self.links]
-        table = attribute_table("topology.links", links, [f"link {at + 1}" for at in range(len(links))], {})
-        positions = None if self.positions is None else np.array(self.positions)
-        return graph_of_links(table, self.names, positions, undirected=not self.directed)
+        keys, labels = list(InlineLink.model_fields), [f"link {at + 1}" for at in range(len(self.links))]
+        rows = [["" if value is None else str(value) for _, value in link] for link in self.links]
+        cells = pd.DataFrame(rows, labels, keys, dtype=object)
+        graph = graph_of_links("topology.links", cells, {}, self.names, two_way=not self.directed)
+        return graph if self.positions is None else graph.at(self.names, self.positions)
 
 
 class FromNetworkx(Topology, kind="networkx"):
