@@ -75,7 +75,8 @@ def test_a_plugin_is_found_from_its_scenario_and_from_the_resolved_one():
 
 def test_a_function_can_be_a_model_or_a_data_set():
     Path("parts.py").write_text(
-        "import torch\ndef net(width=1): return torch.nn.Linear(width, 2)\ndef rows(n): ..."
+        "import torch\ndef net(width=1): return torch.nn.Linear(width, 2)\n"
+        "def rows(n): return (torch.eye(n), torch.arange(n)) * 2"
     )
     source = {"model": "parts.py:net", "data": {"dataset": {"kind": "parts.py:rows", "n": 3}}}
     scenario = load_scenario(source, ["model.width=5"])
@@ -170,7 +171,8 @@ def test_identity_follows_a_files_contents_and_not_its_folder():
     Path("a/links.csv").write_text("source,target\n0,1\n1,0\n")
     Path("a/s.yaml").write_text("topology: links.csv\naggregator: rule.py:Power")
     shutil.copytree("a", "b")
-    assert identity_of("a/s.yaml") == identity_of("b/s.yaml")
+    assert differences(identity_of("a/s.yaml"), identity_of("b/s.yaml")) == []
+    assert digest(identity_of("a/s.yaml")) == digest(identity_of("b/s.yaml"))
     Path("b/links.csv").write_text("source,target\n0,1\n")
     assert differences(identity_of("a/s.yaml"), identity_of("b/s.yaml")) == [
         "the file at topology.path was edited"

@@ -1,6 +1,5 @@
 """Users' Python code: finding `file.py:Name` or `package.module:Name`, and noticing when it is edited."""
 
-import ast
 import hashlib
 import importlib
 import importlib.util
@@ -13,8 +12,38 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from dflsim.config.fingerprints import file_digest, fingerprint, is_library
+from dflsim.config import reads
+from dflsim.config.fingerprints import file_digest, fingerprint
+from dflsim.config.imports import (
+    Modules,
+    folder_of,
+    forget_modules,
+    module_file,
+    modules_anywhere,
+    modules_beside,
+)
+from dflsim.config.ownership import is_library
 from dflsim.errors import suggestion
+
+
+@dataclass(frozen=True)
+class Code:
+    """The modules behind a plug-in that was loaded from a file."""
+
+    name: str
+    """The name that its file runs under."""
+    modules: Modules
+    """Those of the user's modules that it was found to import."""
+    read_in_loading: reads.Reads
+
+    def note_late_imports(self) -> None:
+        """A function may extend sys.path, and import a module that other code has already loaded."""
+        present = {name: path for name, path in self.modules.items() if path.is_file()}
+        reads.note_imports(self.name, modules_anywhere(present))
+
+    def files_read(self) -> reads.Reads:
+        imported = [read.module for read in reads.read_by([self.name]).values() if read.module]
+        return reads.read_by([*imported, self.name]) | self.read_in_loading
 
 
 @dataclass(frozen=True)
@@ -24,15 +53,17 @@ class Plugin:
     kind: str
     """The name that finds it again, with an absolute path."""
     digest: str
-    """Changes whenever its code does."""
+    """Changes with the object's code, or with its file and the modules that it imports from `root`."""
     target: Any = field(compare=False)
-    sources: tuple[Path, ...] = ()
-    """The files that it was loaded from. There are none if it was given as a Python object."""
+    sources: tuple[Path, ...] = field(default=(), compare=False)
+    """Its file, then those that it is known to import or read. A Python object has none."""
     root: Path | None = None
     """The folder that it imports the user's own modules from."""
+    code: Code | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, target: Any) -> "Plugin":
+        reads.watch()
         return cls(name_of(target), fingerprint(target), target)
 
 
@@ -41,12 +72,12 @@ def name_of(target: Any) -> str:
     return f"{named.__module__}:{named.__qualname__}"
 
 
-_loaded: dict[tuple[str, Path], tuple[str, ModuleType]] = {}
-"""For each name and file: the digest of its sources when it was last run, and the module."""
+_loaded: dict[tuple[str, Path], tuple[str, ModuleType, Code]] = {}
+"""For each name and file: its digest when it was last run, and what came of that."""
 
 
 def load_plugin(kind: str, folder: Path) -> Plugin:
-    """Runs the code that `kind` names, unless it has been run and not edited since."""
+    """Runs the code that `kind` names, unless it has been run and nothing that it read was edited since."""
     place, _, name = kind.rpartition(":")
     if place == "__main__" or "<" in name:
         raise ValueError(
@@ -61,20 +92,52 @@ def load_plugin(kind: str, folder: Path) -> Plugin:
     else:
         path, root = _find_module(place, folder)
     if is_library(path) and not place.endswith(".py"):
-        module = importlib.import_module(place)
-        version = getattr(sys.modules[place.partition(".")[0]], "__version__", "")
-        return Plugin(
-            f"{place}:{name}", f"{version} {file_digest(path)}", _member(module, place, name), (path,)
-        )
-    sources = _local_modules(path, root)
-    digest = hashlib.sha256(" ".join(map(file_digest, sources.values())).encode()).hexdigest()
-    if (place, path) not in _loaded or _loaded[place, path][0] != digest:
-        with _importing(root, sources):
-            module = _run_file(path, digest) if place.endswith(".py") else importlib.import_module(place)
-        _loaded[place, path] = digest, module
-    return Plugin(
-        f"{place}:{name}", digest, _member(_loaded[place, path][1], place, name), (*sources.values(),), root
-    )
+        return _installed(place, name, path)
+    reads.watch()
+    beside = modules_beside(path, root)
+    digest = hashlib.sha256(" ".join(map(file_digest, beside.values())).encode()).hexdigest()
+    if before := _loaded.get((place, path)):
+        read = before[2].files_read()
+        if before[0] != digest or reads.edited(read):
+            forget_modules(before[2].modules, read)
+            reads.forget([before[2].name, *before[2].modules])
+            del _loaded[place, path]
+    if (place, path) not in _loaded:
+        _loaded[place, path] = digest, *_run(place, path, root, beside)
+    _, module, code = _loaded[place, path]
+    sources = dict.fromkeys([*beside.values(), *code.files_read()])
+    return Plugin(f"{place}:{name}", digest, _member(module, place, name), (*sources,), root, code)
+
+
+def _installed(place: str, name: str, path: Path) -> Plugin:
+    module = importlib.import_module(place)
+    if not place.startswith("dflsim."):
+        reads.watch(place)
+    version = getattr(sys.modules[place.partition(".")[0]], "__version__", "")
+    digest, target = f"{version} {file_digest(path)}", _member(module, place, name)
+    return Plugin(f"{place}:{name}", digest, target, (path,), code=Code(place, {}, {}))
+
+
+def _run(place: str, path: Path, root: Path, modules: Modules) -> tuple[ModuleType, Code]:
+    """Runs the plug-in with every module of the user's that it imports read afresh.
+
+    Those in other folders are known only once it has run, since it may extend sys.path. If one of them had
+    been loaded before, it may be out of date, so the plug-in is run again.
+    """
+    name = place
+    if place.endswith(".py"):
+        name = f"{path.stem.replace('.', '_')}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
+    with _importing(root, modules):
+        modules = modules_anywhere(modules)
+        while True:
+            forget_modules(modules)
+            reads.forget([name, *modules])
+            kept = set(sys.modules)
+            module = _run_file(path, name) if place.endswith(".py") else importlib.import_module(place)
+            known, modules = modules, modules_anywhere(modules)
+            if kept.isdisjoint(modules.keys() - known.keys()):
+                reads.note_imports(name, modules)
+                return module, Code(name, modules, reads.read_by([*modules, name]))
 
 
 def _find_module(name: str, folder: Path) -> tuple[Path, Path]:
@@ -82,7 +145,7 @@ def _find_module(name: str, folder: Path) -> tuple[Path, Path]:
     parts = name.split(".")
     if not all(part.isidentifier() for part in parts):
         raise ValueError(f"expected file.py:Name or package.module:Name, not '{name}' before the colon")
-    if path := _module_file(parts, folder.resolve()):
+    if path := module_file(name, folder.resolve()):
         return path, folder.resolve()
     try:
         spec = importlib.util.find_spec(name)
@@ -91,56 +154,19 @@ def _find_module(name: str, folder: Path) -> tuple[Path, Path]:
     if spec is None or not spec.has_location:
         raise ValueError(f"no module named '{name}' is installed or lies in {folder.resolve()}")
     path = Path(str(spec.origin)).resolve()
-    return path, path.parents[len(parts) - (path.stem != "__init__")]
-
-
-def _module_file(parts: list[str], root: Path) -> Path | None:
-    candidates = root.joinpath(*parts, "__init__.py"), root.joinpath(*parts[:-1], f"{parts[-1]}.py")
-    return next(filter(Path.is_file, candidates), None)
-
-
-def _local_modules(path: Path, root: Path) -> dict[str, Path]:
-    """`path` and every module under `root` that it imports, directly or not, by module name."""
-    first = ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
-    found, unread = {first: path}, [first]
-    while unread:
-        module = unread.pop()
-        for name in [module, *_imports(module, found[module])]:
-            parts = name.split(".")
-            for length in range(1, len(parts) + 1):
-                prefix, file = ".".join(parts[:length]), _module_file(parts[:length], root)
-                if file and prefix not in found and not is_library(file):
-                    found[prefix] = file
-                    unread.append(prefix)
-    return found
-
-
-def _imports(module: str, path: Path) -> Iterator[str]:
-    try:
-        tree = ast.parse(path.read_bytes(), path)
-    except SyntaxError as error:
-        raise ValueError(f"{path}, line {error.lineno}: {error.msg}") from None
-    package = module.split(".")[: None if path.stem == "__init__" else -1]
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from (each.name for each in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            start = package[: len(package) + 1 - node.level] if node.level else []
-            yield from (".".join(filter(None, [*start, node.module, each.name])) for each in node.names)
+    return path, folder_of(name, path)
 
 
 @contextmanager
-def _importing(root: Path, sources: dict[str, Path]) -> Iterator[None]:
-    """Makes imports read `sources` afresh, and turns what they raise into one line."""
-    for name in sources.keys() - sys.stdlib_module_names:
-        if not is_library(getattr(sys.modules.get(name), "__file__", root)):
-            sys.modules.pop(name, None)
-    importlib.invalidate_caches()
+def _importing(root: Path, sources: Modules) -> Iterator[None]:
+    """Lets imports find the modules under `root`, and turns what they raise into one line."""
     sys.path.insert(0, str(root))
     # Cached bytecode would hide an edit that is made within a second and keeps the file's size.
     cached, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
         yield
+    except SyntaxError as error:
+        raise ValueError(f"{error.filename}, line {error.lineno}: {error.msg}") from None
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame for frame in frames if Path(frame.filename) in sources.values()] or frames
@@ -152,8 +178,8 @@ def _importing(root: Path, sources: dict[str, Path]) -> Iterator[None]:
             sys.path.append(str(root))  # For imports inside functions.
 
 
-def _run_file(path: Path, digest: str) -> ModuleType:
-    module = ModuleType(f"{path.stem.replace('.', '_')}_{digest[:8]}")
+def _run_file(path: Path, name: str) -> ModuleType:
+    module = ModuleType(name)
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
     exec(compile(path.read_bytes(), path, "exec"), vars(module))

@@ -1,6 +1,5 @@
 """The models that a scenario can name. Each adapts to the shape of the data."""
 
-import copy
 import inspect
 import math
 from typing import Any, ClassVar, Literal, Self
@@ -11,8 +10,10 @@ from pydantic.json_schema import SkipJsonSchema
 from torch import nn
 
 from dflsim.components import Component
+from dflsim.config import reads
 from dflsim.config.fingerprints import fingerprint
 from dflsim.errors import InputError
+from dflsim.learning.copying import copy_module
 from dflsim.learning.data import DataShape
 from dflsim.learning.keywords import check_keywords
 
@@ -235,13 +236,17 @@ class FactoryModel(Model):
 
     def build(self, shape: DataShape) -> nn.Module:
         if isinstance(self.factory, nn.Module):
-            return copy.deepcopy(self.factory)
+            return copy_module(self.factory)
         asked = {"shape": shape} if "shape" in inspect.signature(self.factory).parameters else {}
         module = self.factory(**asked, **(self.model_extra or {}))
         if not isinstance(module, nn.Module):
             raise InputError(f"model: {self.kind} returned {type(module).__name__}, not a torch.nn.Module")
         # The factory may hand out one module, or parts of one, again and again.
-        return copy.deepcopy(module)
+        return copy_module(module)
+
+
+class KnownFingerprint(str):
+    """A model's fingerprint from the process that planned the run. Pickling may change an object's state."""
 
 
 class PythonModel(FactoryModel, kind="python"):
@@ -260,5 +265,8 @@ class PythonModel(FactoryModel, kind="python"):
                 "pass the object again, or name it as my_file.py:Name"
             )
         if isinstance(factory, nn.Module):
-            factory = copy.deepcopy(factory).cpu()  # Later training of the original must not reach the run.
-        return {**given, "factory": factory, "fingerprint": fingerprint(factory)}
+            factory = copy_module(factory).cpu()  # Later training of the original must not reach the run.
+        reads.watch()
+        known = given.get("fingerprint")
+        digest = str(known) if isinstance(known, KnownFingerprint) else fingerprint(factory)
+        return {**given, "factory": factory, "fingerprint": digest}

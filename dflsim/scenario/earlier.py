@@ -9,6 +9,7 @@ from typing import Any
 
 FORMAT = 2
 _PARTS = {"scenario": dict, "files": dict, "plugins": dict, "callbacks": list, "device": str, "train": bool}
+_SINCE_FORMAT_2 = {"format": int, "fixes": list, "opened": dict, "data": object, "weights": object}
 
 
 def _weighting(scenario: dict[str, Any]) -> str:
@@ -20,7 +21,10 @@ MEANT: dict[str, Callable[[dict[str, Any]], Any]] = {"aggregator[fedavg].weighti
 
 
 def is_identity(stored: Any) -> bool:
-    return isinstance(stored, dict) and all(isinstance(stored.get(part), _PARTS[part]) for part in _PARTS)
+    if not isinstance(stored, dict):
+        return False
+    parts = _PARTS | _SINCE_FORMAT_2 if "format" in stored else _PARTS
+    return all(part in stored and isinstance(stored[part], parts[part]) for part in parts)
 
 
 def upgraded(stored: dict[str, Any]) -> dict[str, Any]:
@@ -35,4 +39,11 @@ def upgraded(stored: dict[str, Any]) -> dict[str, Any]:
         unrecorded.append("the callbacks")
     if scenario["data"]["root"] is not None and stored["train"]:
         unrecorded.append("the files under data.root")
-    return {**stored, "format": FORMAT, "fixes": [], "unrecorded": unrecorded}
+    return stored | {
+        "format": FORMAT,
+        "fixes": [],
+        "data": None,
+        "weights": None,
+        "opened": {},
+        "unrecorded": unrecorded,
+    }

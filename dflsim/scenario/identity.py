@@ -6,24 +6,23 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from dflsim.components import Component, plugin_of
 from dflsim.config.fingerprints import file_digest, fingerprint
-from dflsim.config.plugins import Plugin
+from dflsim.scenario.contents import contents
 from dflsim.scenario.earlier import FORMAT, MEANT, is_identity, upgraded
 from dflsim.scenario.fixes import FIXES, fixes_for
-from dflsim.scenario.plain import at_default, resolved, walk
+from dflsim.scenario.opened import edits, opened_files
+from dflsim.scenario.plain import at_default, named_plugins, resolved, walk
 from dflsim.scenario.schema import Scenario
 
+__all__ = ["differences", "digest", "holds_sections", "identity", "named_files", "named_plugins"]
+
 _ABSENT = object()
+_NOT_IN_THE_NAME = ("defaults", "opened", "folders")
+"""These depend on how the scenario was written, on what the process has run, and on where the study lies."""
 
 
 def named_files(scenario: Scenario) -> dict[str, Path]:
     return {key: value for key, value in walk(scenario) if isinstance(value, Path) and value.is_file()}
-
-
-def named_plugins(scenario: Scenario) -> dict[str, Plugin]:
-    components = ((key, value) for key, value in walk(scenario) if isinstance(value, Component))
-    return {key: plugin for key, component in components if (plugin := plugin_of(component))}
 
 
 def identity(
@@ -35,12 +34,16 @@ def identity(
 ) -> dict[str, Any]:
     """Files count by name and contents, so a study keeps its runs when its folder is moved."""
     settings = resolved(scenario, lambda path: path.name if path.is_file() else str(path))
+    plugins = named_plugins(scenario)
     return {
         "format": FORMAT,
         "scenario": json.loads(json.dumps(settings)),  # As it is read back, with every key as text.
         "files": {key: hash_file(path) for key, path in named_files(scenario).items()},
-        "plugins": {key: plugin.digest for key, plugin in named_plugins(scenario).items()},
+        "plugins": {key: plugin.digest for key, plugin in plugins.items()},
         "callbacks": list(map(fingerprint, callbacks)),
+        **contents(scenario, train),
+        "opened": opened_files(scenario, callbacks, starting=True),
+        "folders": {key: str(plugin.root) for key, plugin in plugins.items() if plugin.root},
         "fixes": fixes_for(scenario, train),
         "device": device_type,
         "train": train,
@@ -50,7 +53,7 @@ def identity(
 
 def digest(identity: dict[str, Any]) -> str:
     """A name for a new run. Only `differences` can tell whether a stored run is the same one."""
-    compared = {part: value for part, value in identity.items() if part != "defaults"}
+    compared = {part: value for part, value in identity.items() if part not in _NOT_IN_THE_NAME}
     return hashlib.sha256(json.dumps(compared, sort_keys=True).encode()).hexdigest()
 
 
@@ -77,7 +80,15 @@ def differences(stored: Any, current: dict[str, Any]) -> list[str]:
         changes.append("the callbacks, or values that they refer to, changed")
     if not changes and any(stored[part] != current[part] for part in ("files", "plugins")):
         changes.append("the files or plug-ins in use changed")
-    return changes
+    # Any change above may bring these with it, and is then the better explanation.
+    return changes or [*edits(stored["opened"], current)] or [*_other_contents(stored, current)]
+
+
+def _other_contents(stored: dict[str, Any], current: dict[str, Any]) -> Iterator[str]:
+    """A published set that is not on this machine is taken to be the one that the run had."""
+    for part, name in (("data", "the rows of data.dataset"), ("weights", "the model's initial weights")):
+        if None not in (stored[part], current[part]) and stored[part] != current[part]:
+            yield f"{name} changed"
 
 
 def _fixes_between(stored: list[str], current: list[str]) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Validated settings as plain data again."""
 
+import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,8 @@ from pydantic_core import PydanticUndefined, to_jsonable_python
 
 from dflsim.components import Component, Written, plugin_of
 from dflsim.config.fingerprints import fingerprint
+from dflsim.config.plugins import Plugin
+from dflsim.learning.models import KnownFingerprint, PythonModel
 
 
 def _items(value: Any) -> Iterator[tuple[Any, Any]]:
@@ -30,11 +33,19 @@ def resolved(value: Any, path_text: Callable[[Path], str] = str) -> Any:
             return data
         case list() | tuple():
             return [resolved(each, path_text) for each in value]
+        case set() | frozenset():
+            return sorted((resolved(each, path_text) for each in value), key=repr)
         case np.ndarray() | np.generic():
             return value.tolist()
         case Path():
             return path_text(value)
-    return to_jsonable_python(value, fallback=lambda other: f"{type(other).__name__} {fingerprint(other)}")
+    if isinstance(value, Iterator) or callable(value) or dataclasses.is_dataclass(value):
+        return _by_fingerprint(value)  # Their fields or items alone would leave out their code.
+    return to_jsonable_python(value, fallback=_by_fingerprint)
+
+
+def _by_fingerprint(value: Any) -> str:
+    return f"{type(value).__name__} {fingerprint(value)}"
 
 
 def unpacked(value: Any, pinned: bool = False) -> Any:
@@ -53,6 +64,8 @@ def unpacked(value: Any, pinned: bool = False) -> Any:
     wraps_plugin = plugin and plugin.target is not type(value)
     items = _items(value) if wraps_plugin else iter(value)
     data = {key: unpacked(each, pinned) for key, each in items if key in value.model_fields_set}
+    if pinned and isinstance(value, PythonModel):
+        data["fingerprint"] = KnownFingerprint(value.fingerprint)
     if plugin and plugin.sources:
         data["kind"] = Written.at(plugin.kind, "scenario", plugin.root or Path())
     elif plugin:
@@ -74,6 +87,11 @@ def walk(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
         )
         for name, each in items:
             yield from walk(each, f"{key}.{name}".lstrip("."))
+
+
+def named_plugins(settings: BaseModel) -> dict[str, Plugin]:
+    components = ((key, value) for key, value in walk(settings) if isinstance(value, Component))
+    return {key: plugin for key, component in components if (plugin := plugin_of(component))}
 
 
 def at_default(value: Any) -> list[str]:
