@@ -127,12 +127,12 @@ def test_a_run_of_format_1_opens_whole_and_reports(stored, tmp_path):
     assert "Status: interrupted" in text_of(write_report(result.folder))
 
 
-@pytest.mark.parametrize("name", TABLES)
+@pytest.mark.parametrize("name", LOADED_FILES)
 @pytest.mark.parametrize("stored", ["adam_with_latency", "fedavg"])
-def test_a_cut_table_of_format_1_is_noticed(stored, name, tmp_path):
+def test_a_cut_file_of_format_1_is_noticed(stored, name, tmp_path):
     folder = shutil.copytree(STORED / "format_1_unfinished" / stored, tmp_path / "run")
-    cut_last_line(folder / f"{name}.csv")
-    with pytest.raises(dflsim.InputError, match=rf"{name}\.csv: is missing or cut short"):
+    cut_last_line(folder / name)
+    with pytest.raises(dflsim.InputError, match=f"{name}: is missing or cut short"):
         dflsim.load(folder)
 
 

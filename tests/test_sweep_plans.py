@@ -111,6 +111,7 @@ def test_a_set_key_may_not_make_two_labels_the_same(given, axes):
         ({"axes": {"seed": [0, 1]}}, "sweep.seeds"),
         ({"axes": {"method": {"a": "dflaa"}}}, "set of overrides"),
         ({"axes": {"method": {"a": {"train.lr": 1}}, "train.lr": [2]}}, "both method and train.lr"),
+        ({"axes": {"m": {"a": {"train.lr": 1}}, "train": [{"lr": 2}]}}, "both train and m set train.lr"),
         ({"axis": {}}, "did you mean 'axes'"),
         ({"seeds": 3}, "sweep.seeds.*list"),
         ({"axes": {"aggregator": ["swift"]}, "exclude": [{"aggregator": "swit"}]}, "did you mean 'swift'"),

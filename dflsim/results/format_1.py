@@ -7,10 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+LAST_SCENARIO_KEY = b"\n  cuda_graphs:"
+
 
 def is_whole_text(path: Path) -> bool:
     text = path.read_bytes()
-    return text.endswith(b"\n") and b"\0" not in text
+    has_last_key = path.suffix != ".yaml" or LAST_SCENARIO_KEY in text
+    return has_last_key and text.endswith(b"\n") and b"\0" not in text
 
 
 def short_tables(summary: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -> Iterator[str]:

@@ -57,6 +57,13 @@ def connected(scheduler: Any) -> Iterator[Any]:
         yield client
 
 
+def _ask(client: Any, question: str, *arguments: Any) -> Any:
+    if client.status == "running":
+        with suppress(OSError):
+            return getattr(client, question)(*arguments)
+    raise ConnectionError("the Dask scheduler has gone; run the sweep again to go on from here")
+
+
 def _completions(client: Any, futures: list[Any]) -> Iterator[list[Any]]:
     """The futures that have ended since the last yield, which may be none. Says when nobody is at work."""
     ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -68,11 +75,9 @@ def _completions(client: Any, futures: list[Any]) -> Iterator[list[Any]]:
         with suppress(queue.Empty):
             batch.append(ended.get(timeout=POLL_SECONDS))
         batch += [ended.get() for _ in range(ended.qsize())]
-        if client.status != "running":
-            raise ConnectionError("the Dask scheduler has gone; run the sweep again to go on from here")
+        was_staffed, staffed = staffed, bool(_ask(client, "nthreads"))
         left -= len(batch)
         yield batch
-        was_staffed, staffed = staffed, bool(client.nthreads())
         if left and was_staffed and not staffed:
             notify("the Dask scheduler has no workers; the sweep waits until one joins, or for Ctrl-C")
 
@@ -109,8 +114,8 @@ def run_on_cluster(ledger: Ledger, client: Any, time_limit: float | None) -> Non
                 if outcome.files:
                     _store(job, outcome.files)
                 ledger.finished(job, outcome)
-            started.update(key for _, key in client.get_events(topic))
-            active = started & set().union(*client.processing().values())
+            started.update(key for _, key in _ask(client, "get_events", topic))
+            active = started & set().union(*_ask(client, "processing").values())
             ledger.under_way([job for future, job in futures.items() if future.key in active])
     finally:
         if client.status == "running":

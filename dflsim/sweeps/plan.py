@@ -148,18 +148,19 @@ def _scenarios(
 
 def _overrides(document: Document, combination: Combination) -> list[Override]:
     """The axes' overrides, and then those of `--set`, which win wherever both spell a value out."""
-    owners: dict[str, Axis] = {}
+    swept = [(axis, override) for axis, choice in combination.items() for override in choice.overrides]
+    for (first, outer), (second, inner) in itertools.permutations(swept, 2):
+        if first is not second and outer.stated_at(inner.path):
+            both = f"both {first.name} and {second.name} set {inner.key}"
+            raise sweep_error(inner.path[0], "axes", f"{both}; keep it in one of them")
     given = list({override.key: override for override in document.overrides}.values())
-    swept = []
-    for axis, choice in combination.items():
-        for override in choice.overrides:
-            if owners.setdefault(override.key, axis) is not axis:
-                both = f"both {owners[override.key].name} and {axis.name} set {override.key}"
-                raise sweep_error(override.path[0], "axes", f"{both}; keep it in one of them")
-            # Longer paths apply later, so this one would undo a `--set` of its section.
-            if not any(each.path != override.path and each.stated_at(override.path) for each in given):
-                swept.append(override)
-    return swept + given
+    # Longer paths apply later, so they would undo a `--set` of their section.
+    kept = [
+        own
+        for _, own in swept
+        if not any(each.path != own.path and each.stated_at(own.path) for each in given)
+    ]
+    return kept + given
 
 
 def _review_overruled(
