@@ -121,7 +121,7 @@ def test_a_later_format_is_refused(tmp_path):
     "names",
     [
         ["<script>", "=1+1", "a_b&c", "../x", "NA", "007", "'q", "-1", "-a", "@x", 'a,"b"', "nœud", "1e3"],
-        ["1.0", "007", "7"],
+        ["1.0", "007", "8"],
         ["NA", "nan"],
         ["True", "false"],
     ],
