@@ -2,6 +2,8 @@
 
 import functools
 import gzip
+import json
+import pickle
 import runpy
 import shutil
 import struct
@@ -18,8 +20,12 @@ import dflsim
 import dflsim.report
 from dflsim.config.plugins import load_plugin
 from dflsim.learning.datasets import reading_once
+from dflsim.scenario.estimate import estimate
 from dflsim.scenario.identity import differences, identity
 from dflsim.scenario.loading import load_scenario
+from dflsim.sweeps import cluster
+from dflsim.sweeps.jobs import Job
+from dflsim.sweeps.worker import Worker
 
 TINY = {
     "duration": 2,
@@ -250,3 +256,27 @@ def test_a_built_module_is_the_same_in_a_worker():
     assert list(runs["status"]) == ["complete"], list(runs["error"])
     assert runs["weights_hash"][0] == dflsim.run(scenario, device="cpu").summary["weights_hash"]
     assert dflsim.run(scenario, Path("out", runs["folder"][0]), device="cpu").summary["status"] == "complete"
+
+
+def test_a_cluster_imports_its_copy_of_a_module_from_another_folder():
+    write_rule("from far_weight import WEIGHT, __file__ as where; (HERE / 'where.txt').write_text(where)")
+    write("elsewhere/far_weight.py", "WEIGHT = 0.5")
+    own_path = list(sys.path)
+    sys.path.append(str(Path("elsewhere").resolve()))
+    scenario = load_scenario(WITH_RULE)
+    job = Job(scenario, identity(scenario, "cpu", True), Path("out"), estimate(scenario, True), [])
+    sent = job.packed(), pickle.dumps(cluster._inputs([job]))
+    sys.path[:] = own_path
+    Path("far").mkdir()
+    worker = Worker({"TMPDIR": str(Path("far").resolve())})
+    try:
+        outcome = worker.call("dflsim.sweeps.cluster:run_from_copies", *sent)
+    finally:
+        worker.close()
+    assert outcome.error == ""
+    assert Path(next(Path("far").rglob("where.txt")).read_text()).is_relative_to(Path("far").resolve())
+    stored = json.loads(outcome.files["identity.json"])
+    assert differences(stored, job.identity) == []
+    write("elsewhere/far_weight.py", "WEIGHT = 0.1")
+    sys.path.append(str(Path("elsewhere").resolve()))
+    assert differences(stored, identity_of(WITH_RULE)) != []

@@ -196,8 +196,9 @@ def _parts(value: Any) -> list[Any]:
             return [_state(value), type(value)]
         case object(__wrapped__=wrapped):
             return [wrapped]
-        case object(to_numpy=to_numpy, axes=axes):  # A pandas table, whose blocks and caches vary.
-            return [to_numpy(), [axis.tolist() for axis in axes], str(value.dtypes)]
+        case object(to_numpy=to_numpy, axes=axes, dtypes=dtypes):
+            # A pandas table's blocks and caches vary with its history.
+            return [to_numpy(), [axis.tolist() for axis in axes], str(dtypes)]
     return _as_pickled(value)
 
 
@@ -209,7 +210,7 @@ def _beside_contents(container: Any) -> list[Any]:
 
 def _state(value: Any) -> dict[str, Any]:
     """An object's attributes and slots, without those that it caches when they are first read."""
-    state = object.__getstate__(value) if not isinstance(value, Exception) else vars(value)
+    state: Any = object.__getstate__(value) if not isinstance(value, Exception) else vars(value)
     groups = state if isinstance(state, tuple) else [state]
     return _uncached(value, {name: each for group in groups for name, each in (group or {}).items()})
 

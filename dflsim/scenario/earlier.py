@@ -1,7 +1,8 @@
 """Identities that earlier releases stored, in today's terms.
 
 A key that a stored run lacks did not exist yet, and is taken to have had today's default. Only a key
-whose default is not what older runs did needs an entry in `MEANT`.
+whose default is not what older runs did needs an entry in `MEANT`, and a test asks for one when a default
+changes.
 """
 
 from collections.abc import Callable
