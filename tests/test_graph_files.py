@@ -13,8 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.io import mmwrite
 
-from dflsim.config.tables import Rows, read_table
+from dflsim.config.tables import Rows
 from dflsim.errors import InputError, ScenarioWarning
+from dflsim.learning.partitions import read_owners
 from dflsim.network.files import read_churn_trace, read_delivery_trace, read_graph
 from dflsim.network.topologies import Topology
 
@@ -94,6 +95,9 @@ def test_spellings_of_one_links_file(saved, text):
         ("2\n0 1\n1 2\n2 0\n", "counts 2 nodes"),
         ("999999999\n0 1\n", "past the limit"),
         ("source,target,rssi\n0,1,-70\n", "`columns: {rssi: ignore}`"),
+        ('source,target,speed\n0,1,"1,000,000"\n', "'speed' is unclear"),
+        ("source,target,q\na,b,\u22127\nb,c,n/a\nc,a,?\n", "'q' is unclear"),
+        ('{"nodes":[{"id":0}],"links":[]}', "topology.format"),
         ("source,target,rtt\n0,1,20 ms\n", "'rtt' is unclear"),
         ("source,target\nLab,gate\ngate,lab\n", "line 3: the node name 'lab' looks like 'Lab'"),
         ("2 1\n1.0 2\n2 3\n", "looks like"),
@@ -245,6 +249,19 @@ def test_columns_name_the_ends_and_state_units(saved):
         read_graph(path, meanings=meanings | {"rssi": "latancy"})
 
 
+def test_a_unit_hidden_in_a_mapped_heading_is_read_or_refused(saved):
+    assert read_graph(saved("u,v,Mbps\na,b,3\n"), meanings={"Mbps": "bandwidth"}).bandwidth.tolist() == [3e6]
+    for heading, meaning in {"rttms": "latency", "bytes_per_second": "bandwidth"}.items():
+        with pytest.raises(InputError, match=f"unknown unit '{heading}'"):
+            read_graph(saved(f"u,v,{heading}\na,b,3\n"), meanings={heading: meaning})
+
+
+def test_a_json_links_properties_are_columns(saved):
+    link = {"source": 0, "target": 1, "properties": {"loss": 0.3}}
+    path = saved(json.dumps({"nodes": [{"id": 0}, {"id": 1}], "links": [link]}), "a.json")
+    assert read_graph(path).loss.tolist() == [0.3, 0.3]
+
+
 def test_a_file_is_parsed_once_and_warns_every_time(saved, monkeypatch):
     splits, split = [], Rows.split
     monkeypatch.setattr(Rows, "split", lambda *given: splits.append(given) or split(*given))
@@ -353,7 +370,7 @@ def test_churn_traces(saved):
 
 def test_a_table_may_have_no_header(saved):
     def owners(text):
-        return read_table(saved(text), {"node": []}, ["node"], {}).integers("node").tolist()
+        return read_owners(saved(text), {}).tolist()
 
     assert owners("2\n0\n") == owners("Who owns each row\nnode\n2\n0\n") == [2, 0]
     with pytest.raises(InputError, match="line 2: node must be a whole number"):

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from dflsim.components import Component, InputFile
-from dflsim.config.tables import Meanings, parsed_once, read_table
+from dflsim.config.tables import Meanings, Table, parsed_once, read_table
 from dflsim.config.tables.table import ROW_LABELS
 from dflsim.errors import InputError
 from dflsim.learning.arrays import node_indices
@@ -150,7 +150,7 @@ class File(Partition, kind="file"):
 def read_owners(path: Path, meanings: Meanings) -> Rows:
     """The owner of each row, from a table."""
     table = read_table(path, _COLUMNS, ["node"], meanings)
-    owners = table.integers("node")
+    owners = _indices(table, "node")
     if "row" not in table:
         for other in table.cells.columns.drop("node")[:1]:
             raise InputError(
@@ -158,10 +158,17 @@ def read_owners(path: Path, meanings: Meanings) -> Rows:
                 f"or if the lines are in row order, set `columns: {{{other}: ignore}}`"
             )
         return owners
-    rows = table.integers("row")
+    rows = _indices(table, "row")
     if (missing := np.setdiff1d(np.arange(len(rows)), rows)).size:
         raise InputError(f"{path}: row {missing[0]} has no owner; list each row once, counting from 0")
     return owners[np.argsort(rows)]
+
+
+def _indices(table: Table, column: str) -> Rows:
+    values = table.numbers(column, {}, 0, 2**53)
+    for row in np.flatnonzero(values % 1)[:1]:
+        raise table.error(row, f"{column} must be a whole number, not {values[row]:g}")
+    return values.astype(np.int64)
 
 
 def within_nodes(owners: Rows, nodes: int) -> Rows:

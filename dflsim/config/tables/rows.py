@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice, zip_longest
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from dflsim.config.tables.table import Columns, Meanings, Table, match_heading
 from dflsim.config.tables.text import MAX_FILE_BYTES, read_text
@@ -32,8 +32,8 @@ class Rows:
     """A file's rows as a rectangle of text, before anything is known of a header."""
 
     path: Path
-    cells: NDArray[np.object_]
-    lines: NDArray[np.int64]
+    cells: np.ndarray
+    lines: np.ndarray
     comment: list[str]
     """The cells of the last comment above the rows, which is where numpy and SNAP write the header."""
 
@@ -46,7 +46,7 @@ class Rows:
             lines = [" ".join(line.split(" # ")[0].split()) for line in lines]
         reader = csv.reader(lines, delimiter=mark, skipinitialspace=True)
         try:
-            rows = [(reader.line_num, *map(str.strip, cells)) for cells in reader]
+            rows: list[Any] = [(reader.line_num, *map(str.strip, cells)) for cells in reader]
         except csv.Error as error:
             raise InputError(f"{path}, line {reader.line_num}: {error}; is a quotation mark open?") from None
         if len(rows) < len(lines) and "".join(lines).count('"') % 2:
@@ -61,12 +61,12 @@ class Rows:
         cells = np.array(list(zip_longest(*rows, fillvalue="")), object).T
         return cls(path, cells[:, 1:], cells[:, 0].astype(np.int64), comment)[:]
 
-    def __getitem__(self, kept: slice | NDArray[np.bool_]) -> "Rows":
+    def __getitem__(self, kept: slice | np.ndarray) -> "Rows":
         """These rows, without the empty columns at their right."""
         width = np.flatnonzero((self.cells[kept] != "").any(axis=0)).max(initial=0) + 1
         return replace(self, cells=self.cells[kept, :width], lines=self.lines[kept])
 
-    def row(self, at: int) -> list[str]:
+    def row(self, at: int | np.integer) -> list[str]:
         cells = self.cells[at]
         return cells[: np.flatnonzero(cells != "").max(initial=0) + 1].tolist()
 

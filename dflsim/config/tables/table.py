@@ -4,7 +4,7 @@ import difflib
 import math
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -27,6 +27,8 @@ Meanings = Mapping[str, str]
 
 ROW_LABELS = ("column 1", "Unnamed: 0")
 """The headings of the index that pandas and R write in front of a table."""
+_NUMERIC = re.compile(r"[-+\u2212<>]?[.,]?\d[\d.,\s]*([eE][-+]?\d+)?\D{0,7}")
+_HINT_OF_A_UNIT = re.compile(r"(?i)byte|milli|micro|msec|ms$|bps")
 
 
 def spellings(**columns: str) -> dict[str, list[str]]:
@@ -47,7 +49,8 @@ def match_heading(heading: str, columns: Columns, meanings: Meanings) -> tuple[s
             name, stated_unit = match_heading(meaning, {"ignore": [], **columns}, {})
             if not name:
                 raise InputError(f"columns: '{meaning}' is unknown; {suggestion(meaning, columns)}")
-            return name, stated_unit or unit
+            # A heading such as rttms is taken whole as the unit, which is then known or refused.
+            return name, stated_unit or unit or (heading if _HINT_OF_A_UNIT.search(heading) else "")
     whole = known.get(squeezed(heading))
     return (whole, "") if whole else (known.get(squeezed(words), ""), unit)
 
@@ -79,7 +82,7 @@ class Table:
             if name and name != "unused":
                 kept[name], units[name] = column, unit
             elif (filled := set(column) - {""}) and not _only_marks_links(heading, filled):
-                if not name and 2 * sum(is_number(cell, any_unit=True) for cell in filled) >= len(filled):
+                if not name and any(map(_NUMERIC.fullmatch, filled)):
                     raise _unclear(path, heading, [name for name in columns if name not in kept])
                 kept[heading] = column
         if unused := [heading for heading in kept if heading not in units]:
@@ -91,9 +94,6 @@ class Table:
 
     def __len__(self) -> int:
         return len(self.cells)
-
-    def where(self, kept: NDArray[np.bool_]) -> "Table":
-        return replace(self, cells=self.cells[kept])
 
     def place(self, row: int) -> str:
         label = self.cells.index[row]
@@ -114,7 +114,8 @@ class Table:
         """The column as numbers from `low` to `high`. Empty cells count as `empty`, or are refused."""
         codes, cells = pd.factorize(self.cells[name])
         texts = pd.Series(cells, dtype="string[pyarrow]")
-        marks = ",." if texts.str.contains(".", regex=False).any() and self._has_decimal_commas() else ","
+        decimal_commas = ("," in cell and is_number(cell) for cell in self.cells.to_numpy().flat)
+        marks = ",." if texts.str.contains(".", regex=False).any() and any(decimal_commas) else ","
         blank = cells.isin([] if empty is None else ["", "inf", "Inf"] if empty == math.inf else [""])
         # Plain numbers are converted together. One of them also goes the slow way, to find their scale.
         plain = texts.str.fullmatch(r"-?[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?").to_numpy(bool) & (marks == ",")
@@ -133,15 +134,6 @@ class Table:
             raise self.error(np.argmax(codes == at), f"{name} must be {limits}, not {cells[at]}{hint}")
         values[blank] = empty
         return values[codes]
-
-    def _has_decimal_commas(self) -> bool:
-        return any("," in cell and is_number(cell) for cell in self.cells.to_numpy().ravel())
-
-    def integers(self, column: str) -> NDArray[np.int64]:
-        values = self.numbers(column, {}, 0, 2**53)
-        for row in np.flatnonzero(values % 1)[:1]:
-            raise self.error(row, f"{column} must be a whole number, not {values[row]:g}")
-        return values.astype(np.int64)
 
 
 def _only_marks_links(heading: str, cells: set[str]) -> bool:

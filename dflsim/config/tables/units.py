@@ -32,20 +32,16 @@ def is_number(cell: str, any_unit: bool = False) -> bool:
     return parts is not None and (any_unit or parts[2] in ("", "%"))
 
 
-def scale_of(unit: str, units: Units) -> float:
-    """Letter case counts only in the B of bytes, which leaves a unit in capitals, such as MBPS, unknown."""
-    plain = re.sub(r"B(ps|/s)$", "byte/s", unit).lower()
-    if unit and (plain not in units or unit.endswith(("BPS", "B/S"))):
-        choices = "kbit/s, Mbps, MB/s or the like" if units is BITS_PER_SECOND else ", ".join(units)
-        raise ValueError(f"is in the unknown unit '{unit}'; use {choices or 'a plain number'}")
-    return units.get(plain, 1)
-
-
 def parse_number(cell: str, unit: str, units: Units, high: float, marks: str) -> tuple[float, float]:
     """The number and its unit's scale. `marks` may be grouping thousands, which makes 1,500 unclear."""
     if not (parts := _NUMBER.fullmatch(cell.replace("\N{MINUS SIGN}", "-"))):
         raise ValueError(f"'{cell}' is not a plain number, such as 1500 or 0.3" if cell else "is empty")
-    scale = scale_of(parts[2] or unit, units)
+    # Letter case counts only in the B of bytes, which leaves a unit in capitals, such as MBPS, unknown.
+    plain = re.sub(r"B(ps|/s)$", "byte/s", unit := parts[2] or unit).lower()
+    if unit and (plain not in units or unit.endswith(("BPS", "B/S"))):
+        choices = "kbit/s, Mbps, MB/s or the like" if units is BITS_PER_SECOND else ", ".join(units)
+        raise ValueError(f"is in the unknown unit '{unit}'; use {choices or 'none'}, there or in `columns`")
+    scale = units.get(plain, 1)
     grouped = re.fullmatch(rf"([1-9]\d{{0,2}})[{marks}](\d{{3}})", parts[1])
     if grouped and int(whole := grouped[1] + grouped[2]) * scale <= high:
         fraction = f"{grouped[1]}.{grouped[2]}"

@@ -14,17 +14,15 @@ from dflsim.config.tables.units import BITS_PER_SECOND, METRES, SECONDS, SHARE
 from dflsim.network.files.names import node_names
 from dflsim.network.graph import Graph
 
-ENDS = spellings(
-    source="src from sender tx u node1 source_node source_id from_node FromNodeId",
-    target="dst dest destination to receiver rx v node2 target_node target_id to_node ToNodeId",
-)
+ENDS = spellings(source="src from sender tx u node1 source_node source_id from_node FromNodeId")
+ENDS |= spellings(target="dst dest destination to receiver rx v node2 target_node target_id to_node ToNodeId")
 SHARES = spellings(
     loss="loss_rate loss_ratio loss_probability loss_prob packet_loss packet_loss_rate plr per",
     delivery="pdr prr delivery_rate delivery_ratio delivery_probability packet_delivery_ratio",
 )
 VALUES = SHARES | spellings(latency="delay", bandwidth="bw capacity bitrate")
 NODE = spellings(node="id name node_id mote mote_id label")
-LINK_COLUMNS = VALUES | {f"reverse {name}": [] for name in VALUES} | ENDS
+LINK_COLUMNS = VALUES | spellings(**{f"reverse {name}": "" for name in VALUES}) | ENDS
 LINK_COLUMNS |= spellings(type="direction", directed="", ignore="id key label networkx_key")
 # The Topology Zoo gives the speed of only some links, in several forms.
 LINK_COLUMNS |= spellings(unused="LinkSpeed LinkSpeedRaw LinkLabel LinkNote LinkType")
@@ -41,7 +39,7 @@ def graph_of_links(
     names = node_names(table, list(ENDS), nodes)
     if (loops := (table.cells["source"] == table.cells["target"]).to_numpy()).any():
         note(origin, f"dropped {loops.sum()} self-loop(s) (first: {table.place(loops.argmax())})")
-        table = table.where(~loops)
+        table = replace(table, cells=table.cells[~loops])
     sources, targets = (pd.Index(names).get_indexer(table.cells[end]) for end in ENDS)
     forward, reverse = _values(table, ""), _values(table, "reverse ")
     _check_repeats(table, sources * len(names) + targets, [*forward.items(), *reverse.items()])

@@ -15,14 +15,14 @@ MAX_COUNTED_NODES = 1_000_000
 _FAULTS = {
     r"^#": "starts with #, which marks a comment or a spreadsheet's error",
     r"[\x00-\x1f]": "holds a control character",
-    r"^\([^)]*$|^[^(]*\)$": "looks like a piece of a longer one; use CSV or GraphML, which quote names",
+    r"^\([^)]*$|^[^(]*\)$|^\{|\}$": "looks like a piece of a longer one, or of another topology.format",
 }
 _INTEGER = re.compile(r"[-+]?[0-9]+(\.0*)?|[0-9]\.[0-9]+e\+0[0-9]")
 """Also as pandas and numpy write a whole number that passed through a float."""
 
 
 def node_names(table: Table, columns: Sequence[str], declared: Sequence[str] = ()) -> list[str]:
-    """The nodes, in order. Two spellings of one name are refused, unless both are `declared` as nodes."""
+    """In numeric order, or else as they appear. Look-alikes are refused, unless both are `declared`."""
     cells = np.array([table.text(column) for column in columns], object).T.ravel()
     spellings = {_plain(name): name for name in declared}
     known = dict.fromkeys(declared)
@@ -35,13 +35,7 @@ def node_names(table: Table, columns: Sequence[str], declared: Sequence[str] = (
         known[name] = None
     if not known:
         raise InputError(f"{table.path}: the graph has no nodes")
-    return in_node_order(list(known))
-
-
-def in_node_order(names: list[str]) -> list[str]:
-    """Numeric order where all names are integers, otherwise order of appearance."""
-    distinct = list(dict.fromkeys(names))
-    return sorted(distinct, key=Decimal) if all(map(_INTEGER.fullmatch, distinct)) else distinct
+    return sorted(known, key=Decimal) if all(map(_INTEGER.fullmatch, known)) else list(known)
 
 
 def _plain(name: str) -> Decimal | str:

@@ -57,11 +57,11 @@ def _json(text: str) -> nx.Graph:
     graph.add_nodes_from((str(node.get("id", at)), node) for at, node in enumerate(data["nodes"]))
     if len(graph) != len(data["nodes"]):
         raise ValueError("two of `nodes` have one `id`")
-    for link in data.get("links", data.get("edges")):
+    for link in data["links" if "links" in data else "edges"]:
         ends = str(link["source"]), str(link["target"])
         if unknown := [end for end in ends if end not in graph]:
             raise ValueError(f"a link names '{unknown[0]}', but `nodes` must list the `id` of every node")
-        graph.add_edges_from([(*ends, link)])
+        graph.add_edges_from([(*ends, link.pop("properties", {}) | link)])
     return graph
 
 
@@ -111,7 +111,7 @@ def _add_dot(graph: nx.Graph, part: Any, defaults: dict[str, str]) -> list[str]:
         return [name]
     part = pydot.Subgraph(obj_dict=part) if isinstance(part, dict) else part
     nodes, items = [], [*part.get_nodes(), *part.get_edges(), *part.get_subgraphs()]
-    for item in sorted(items, key=pydot.Common.get_sequence):
+    for item in sorted(items, key=lambda item: item.get_sequence()):
         data = defaults | {key: str(value).strip('"') for key, value in item.get_attributes().items()}
         if isinstance(item, pydot.Edge):
             ends = [_add_dot(graph, end, defaults) for end in (item.get_source(), item.get_destination())]
@@ -127,7 +127,7 @@ def _add_dot(graph: nx.Graph, part: Any, defaults: dict[str, str]) -> list[str]:
 
 
 def _neighbours(text: str) -> nx.Graph:
-    count, *lines = text.lstrip().splitlines()
+    count, *lines = text.lstrip().splitlines() or [""]
     names = numbered_nodes("line 1", int(count), 0) if count.strip().isdecimal() else []
     if len(lines) < len(names) or "".join(lines[len(names) :]).strip():
         raise ValueError("expected a node count, then a line for each node; topology.format names others")
@@ -155,18 +155,9 @@ def _edgelist(text: str) -> nx.Graph:
     return nx.MultiDiGraph(links)
 
 
-PARSERS = {
-    "adjlist": _adjlist,
-    "dot": _dot,
-    "edgelist": _edgelist,
-    "gexf": lambda text: _labelled(nx.read_gexf(io.StringIO(text))),
-    "gml": _gml,
-    "graphml": _graphml,
-    "json": _json,
-    "matrix_market": _matrix_market,
-    "neighbours": _neighbours,
-    "pajek": _pajek,
-}
+PARSERS = {"gml": _gml, "graphml": _graphml, "json": _json, "pajek": _pajek, "matrix_market": _matrix_market}
+PARSERS |= {"dot": _dot, "neighbours": _neighbours, "adjlist": _adjlist, "edgelist": _edgelist}
+PARSERS["gexf"] = lambda text: _labelled(nx.read_gexf(io.StringIO(text)))
 _EXTENSIONS = {"xml": "graphml", "adj": "neighbours", "net": "pajek", "mtx": "matrix_market", "gv": "dot"}
 
 

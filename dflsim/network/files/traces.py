@@ -13,8 +13,8 @@ from dflsim.config.tables import Meanings, Table, note, parsed_once, read_table
 from dflsim.config.tables.table import Floats, spellings
 from dflsim.config.tables.units import SECONDS, SHARE
 from dflsim.errors import InputError
-from dflsim.network.files.links import ENDS, NODE, SHARES
-from dflsim.network.files.names import check_known, in_node_order, node_names
+from dflsim.network.files.links import ENDS, NODE, SHARES, graph_of_links
+from dflsim.network.files.names import check_known, node_names
 from dflsim.network.graph import Graph
 
 TRACE_COLUMNS = {"time": ["datetime", "timestamp", "t"], **ENDS, **SHARES, "channel": ["channels"]}
@@ -45,7 +45,7 @@ def read_delivery_trace(path: Path, meanings: Meanings | None = None) -> dict[tu
         raise InputError(f"{path}: no row names two different nodes")
     if unfit.any():
         note(path, f"dropped {unfit.sum()} row(s) without two nodes (first: {table.place(unfit.argmax())})")
-    table, ends = table.where(~unfit), ends[~unfit]
+    table, ends = replace(table, cells=table.cells[~unfit]), ends[~unfit]
     node_names(table, list(ENDS))
     share = table.numbers("delivery" if "delivery" in table else "loss", SHARE, 0, 1)
     rows = ends.assign(time=seconds_from_start(table), delivery=share if "delivery" in table else 1 - share)
@@ -70,10 +70,9 @@ def graph_of_trace(path: Path, meanings: Meanings) -> Graph:
     trace = read_delivery_trace(path, meanings)
     end = max(times[-1] for times, _ in trace.values())
     mean = np.array([np.average(delivery, weights=_spans(times, end)) for times, delivery in trace.values()])
-    names = in_node_order([name for link in trace for name in link])
-    sources, targets = (pd.Index(names).get_indexer(ends)[mean > 0] for ends in zip(*trace, strict=True))
-    graph = Graph.from_links(names, sources, targets, {"loss": 1 - mean[mean > 0]})
-    return replace(graph, loss_from_trace=True)
+    cells = pd.DataFrame(list(trace), columns=list(ENDS)).assign(loss=list(map(str, 1 - mean)))
+    nodes = list(dict.fromkeys(name for link in trace for name in link))
+    return replace(graph_of_links(path, cells[mean > 0], {}, nodes), loss_from_trace=True)
 
 
 def _spans(times: Floats, end: float) -> Floats:
