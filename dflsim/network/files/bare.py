@@ -32,9 +32,9 @@ def form_of(rows: Rows, meanings: Meanings) -> str:
         return "positions"
     if (numbers[:, 2:] != 1).any():
         raise InputError(
-            f"{rows.path}: no header names source and target, and the third column could be loss, delivery "
-            "or more; settle it as in `columns: {weight: delivery}` (or ignore). Positions need topology.range, "
-            "a matrix or neighbours topology.format, and contacts (t i j) `topology: {kind: contacts}`"
+            f"{rows.path}: with no header, the third column could be loss, delivery or something else; say "
+            "which, as in `columns: {weight: delivery}` (or ignore). Positions need topology.range, a matrix "
+            "or neighbours topology.format, and contacts (t i j) `topology: {kind: contacts}`"
         )
     return "edges"
 
