@@ -8,6 +8,10 @@ class InputError(ValueError):
     """Bad input. The message is one line that names the cause; the CLI prints it and exits 2."""
 
 
+class WrongResultError(OSError):
+    """A device failed a check of its results. The CLI prints the message and exits 1."""
+
+
 class ScenarioWarning(UserWarning):
     """A valid scenario that is unlikely to measure what its author meant."""
 

@@ -10,7 +10,7 @@ PACKAGE = Path(dflsim.__file__).parent
 
 LAYERS = [
     *("version", "errors", "core", "config", "components", "network", "learning", "methods", "engine"),
-    *("scenario", "compute", "results", "measure", "runner", "report", "sweeps", "api", "cli"),
+    *("compute", "scenario", "results", "measure", "runner", "report", "sweeps", "api", "cli"),
     *("__main__", "__init__"),
 ]
 

@@ -106,7 +106,38 @@ def test_a_trace_that_is_also_the_topology_counts_once(tmp_path, name, kind, los
     (path := tmp_path / name).write_text(header + rows)
     link = simulate(chunks(300, kind=kind, loss=loss) | {"topology": {"kind": "file", "path": path}}).links
     assert link["delivered"][0] == pytest.approx(0.6 * (1 - loss), abs=0.01)
-    assert link["loss"][0] == pytest.approx(1 - 0.6 * (1 - loss))
+    # The topology has the mean over the trace, and a replay the mean over the run.
+    delivery = 0.51 * 0.8 + 0.49 * 0.4 if kind == "replay" else 0.6
+    assert link["loss"][0] == pytest.approx(1 - delivery * (1 - loss))
+
+
+@pytest.mark.parametrize("name", ["monday.csv", "monday.k7"])
+def test_a_replay_of_another_day_takes_only_the_links_from_the_topology(tmp_path, name):
+    for file, delivery in ((name, 0.5), ("friday.csv", 0.5)):
+        header = '{"location": "lab"}\n' * file.endswith("k7") + "datetime,src,dst,channel,pdr\n"
+        (tmp_path / file).write_text(f"{header}2020-01-01 00:00:00,1,2,11,{delivery}\n")
+    scenario = chunks(300, kind="replay", path=tmp_path / "friday.csv")
+    link = simulate(scenario | {"topology": {"kind": "file", "path": tmp_path / name}}).links.iloc[0]
+    assert (link["loss"], link["delivered"]) == pytest.approx((0.5, 0.5), abs=0.01)
+
+
+class BlackoutThatDoesNotSay(dflsim.Channel):
+    def arrivals(self, link, chunks):
+        return np.full(chunks, link.time < 2)
+
+
+@pytest.mark.parametrize("replayed", [True, False])
+def test_each_chunk_meets_the_channel_of_its_own_time(tmp_path, replayed):
+    (path := tmp_path / "t.csv").write_text("time,source,target,delivery\n0,a,b,1\n2,a,b,0\n")
+    scenario = chunks(100, kind="replay", path=path) if replayed else chunks(100, kind=BlackoutThatDoesNotSay)
+    # The first message is on the air from 1 s to 11 s.
+    slow = {"topology": PAIR, "link": {"bandwidth": 1280}, "duration": 11}
+    assert simulate(scenario | slow).links["delivered"][0] == 0.1
+
+
+def test_a_channel_that_reads_the_time_without_saying_so_gets_the_true_one():
+    scenario = chunks(3, kind=BlackoutThatDoesNotSay) | {"topology": PAIR, "duration": 10}
+    assert simulate(scenario).links["delivered"][0] == 0.1
 
 
 def test_replay_refuses_a_link_that_was_not_measured(tmp_path):

@@ -1,6 +1,7 @@
 """Compressors, their bytes, and error feedback."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,9 +13,8 @@ from scipy import optimize
 
 import dflsim
 from dflsim.core.framing import Layout
-from dflsim.methods.compression.feedback import RESIDUAL
-from dflsim.methods.compression.packets import add_entries
-from dflsim.methods.compression.sparsifiers import SAMPLE_STRIDE
+from dflsim.core.noise import Noise, NoiseKey, noise_keys
+from dflsim.methods.compression.feedback import RESIDUAL, Residuals
 from dflsim.scenario.loading import load_scenario
 
 quickly = settings(derandomize=True, deadline=None, max_examples=30)
@@ -30,10 +30,11 @@ def compressor(kind, feedback=None, **options):
 
 
 def draws(compression, vector, count=1, contractive=True):
-    """Rows of C(vector)."""
-    rng = np.random.default_rng(0)
-    sent = [compression.compress(vector, rng, contractive) for _ in range(count)]
-    return torch.stack([add_entries(torch.zeros_like(vector), *each) for each in sent]).double()
+    """Rows of C(vector), made as one wave."""
+    vectors, nodes = vector.repeat(count, 1), np.arange(count)
+    keys = torch.from_numpy(noise_keys(0, "test", nodes, 0 * nodes))
+    noise = Noise([NoiseKey(0, "test", node, 0) for node in nodes], keys)
+    return compression.compress(vectors, noise, contractive).add_to(torch.zeros_like(vectors)).double()
 
 
 def error_share(compression, vector, count=1):
@@ -48,7 +49,7 @@ def error_share(compression, vector, count=1):
 @given(vectors, ratios)
 def test_topk_is_exact_and_contracts(vector, ratio):
     topk = compressor("topk", ratio=ratio)
-    indices, values = topk.compress(vector, None, True)
+    (indices,), (values,) = topk.compress(vector[None], None, True)
     count = max(1, math.floor(ratio * len(vector) + 1e-9))
     assert len(set(indices.tolist())) == len(indices) == count
     assert torch.equal(values.abs().sort(descending=True).values, vector.abs().topk(count).values)
@@ -56,15 +57,18 @@ def test_topk_is_exact_and_contracts(vector, ratio):
 
 
 @pytest.mark.parametrize("ratio", [0.001, 0.1, 0.95])
-@pytest.mark.parametrize("shape", ["smooth", "ties", "zeros", "misleading sample"])
-def test_topk_of_a_long_vector_is_exact_and_breaks_ties_by_index(shape, ratio):
+@pytest.mark.parametrize("shape", ["smooth", "ties", "zeros", "spikes"])
+@pytest.mark.parametrize("on_host", [True, False])
+def test_topk_of_a_long_vector_is_exact_and_breaks_ties_by_index(monkeypatch, on_host, shape, ratio):
+    monkeypatch.setattr("dflsim.core.devices.is_host", lambda _: on_host)
     values = np.random.default_rng(0).standard_normal(20_000, np.float32)
     values = {"ties": values.round(), "zeros": values * 0}.get(shape, values)
-    if shape == "misleading sample":
-        values[::SAMPLE_STRIDE] *= 100
+    if shape == "spikes":
+        values[::16] *= 100
     count = round(ratio * len(values))
-    indices, _ = compressor("topk", ratio=ratio).compress(torch.from_numpy(values), None, True)
-    assert indices.tolist() == sorted(np.argsort(-abs(values), kind="stable")[:count])
+    wave = np.stack([values, values[::-1]])
+    indices, _ = compressor("topk", ratio=ratio).compress(torch.from_numpy(wave), None, True)
+    assert indices.tolist() == [sorted(np.argsort(-abs(row), kind="stable")[:count]) for row in wave]
 
 
 @quickly
@@ -112,8 +116,11 @@ def test_bytes_count_a_header_in_each_chunk_and_statistics_in_full(kind, options
 
 @pytest.mark.parametrize(("residual", "expected"), [("keep", 1), ("leak", 0.15)])
 def test_the_update_of_a_residual_with_no_gradient(residual, expected):
-    feedback = compressor("topk", {"residual": residual}).feedback
-    assert float(feedback.update({RESIDUAL: torch.ones(1)}, 0.5, torch.zeros(1))) == pytest.approx(expected)
+    residuals = Residuals(compressor("topk", {"residual": residual}).feedback, Layout(1, 0, 4))
+    kept, model = torch.tensor([[residuals.kept(SimpleNamespace(progress=0.5))]]), torch.zeros(1, 1)
+    assert float(residuals.update({RESIDUAL: torch.ones(1, 1)}, kept, model, model)) == pytest.approx(
+        expected
+    )
 
 
 class Slope(torch.nn.Module):

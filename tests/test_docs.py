@@ -36,7 +36,7 @@ def run_command(line, monkeypatch):
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # Starting workers and drawing reports have tests of their own, and would take most of the time here.
-    monkeypatch.setattr(running, "run_in_workers", lambda jobs, _, done: running.run_here(jobs, done))
+    monkeypatch.setattr(running, "run_in_workers", lambda ledger, *_: running.run_here(ledger))
     if page.stem != "reports":
         monkeypatch.setattr("dflsim.report.write_report", lambda folder: folder)
     script = types.ModuleType("__main__")

@@ -161,3 +161,19 @@ def test_the_trace_explains_the_weights(tmp_path):
     links = result.links.set_index(["source", "target"])
     steps = result.nodes["activations"][result.links["target"]].to_numpy()
     np.testing.assert_allclose(links["weight"] * steps, shares.reindex(links.index, fill_value=0))
+
+
+def test_bias_without_training_follows_the_real_partition():
+    keys = {"topology.nodes": 20, "data.partition": {"kind": "dirichlet", "alpha": 0.01}, "duration": 10}
+    trained, untrained = (run("quickstart", overrides=keys, train=train) for train in (True, False))
+    assert (trained.nodes["samples"] == 0).any()
+    assert untrained.nodes["samples"].tolist() == trained.nodes["samples"].tolist()
+    assert untrained.summary["bias"] == trained.summary["bias"]
+
+
+def test_bias_is_left_empty_where_the_labels_cannot_be_had(tmp_path):
+    data = {"dataset": "cifar10", "root": tmp_path, "partition": "dirichlet"}
+    result = simulate({"data": data, "model": "linear", "duration": 3})
+    assert result.summary["bias"] is None
+    assert result.nodes["samples"].isna().all()
+    assert result.summary["chunk_aoi"] > 0

@@ -5,6 +5,7 @@ import math
 import tracemalloc
 import weakref
 
+import numpy as np
 import pytest
 from small_runs import HARSH, SMALL, run, simulate, vectors
 
@@ -122,7 +123,7 @@ def test_a_rules_cycles_do_not_pile_up(monkeypatch):
 )
 def test_the_models_that_are_held_do_not_grow_with_the_duration(stores, keys):
     def held(_):
-        return {"held": len(stores[0]().rows) + len(stores[0]().packets)}
+        return {"held": len(stores[0]().places)}
 
     scenario = vectors(200) | HARSH | {"topology": {"nodes": 3}, "train": {"steps": 1}, "duration": 100}
     assert run(scenario | keys, callbacks=[held]).metrics["held"].max() < 45
@@ -149,7 +150,33 @@ def test_the_estimate_counts_the_models_that_wait_in_queues(stores):
     }
     scenario |= {"aggregator": "push_sum_scaled", "eval": {"every": 60}}
     slow = scenario | {"link": {"bandwidth": 1e4}}
-    held = run(slow, callbacks=[lambda _: {"held": len(stores[0]().rows)}]).metrics["held"].max()
+    held = run(slow, callbacks=[lambda _: {"held": len(stores[0]().places)}]).metrics["held"].max()
     free, queued = (estimate(load_scenario(each), True) for each in (scenario, slow))
     assert (queued.memory_bytes - free.memory_bytes) / 40_000 == pytest.approx(held, rel=0.15)
     assert free.steps == 240
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {},
+        {"train": {"optimizer": "adam"}, "link": {"latency": 2.5}},
+        {"compression": "topk"},
+        {"aggregator": "choco", "compression": "sign"},
+        {"aggregator": "swift"},
+        {"aggregator": "robust_push_sum"},
+        {
+            "aggregator": "scaffold",
+            "server": {"clients": 30, "rounds": 9},
+            "topology": None,
+            "duration": None,
+        },
+    ],
+    ids=str,
+)
+def test_the_estimate_covers_what_is_reserved(stores, keys):
+    scenario = vectors(2000) | {"topology": {"nodes": 30}, "duration": 20, "channel": {"loss": 0.3}} | keys
+    reserved = run(scenario, callbacks=[lambda _: {"bytes": stores[0]().bytes}]).metrics["bytes"].max()
+    sizes = estimate(load_scenario(scenario), True)
+    expected = sizes.fixed_bytes + np.dot((sizes.versions, sizes.packets), sizes.row_bytes)
+    assert 0.7 * expected < reserved <= expected

@@ -107,10 +107,8 @@ def test_retransmission_costs_bytes(tries):
 
 
 class LosesHalfAtFirst(dflsim.Channel):
-    time_varying = True
-
     def arrivals(self, link, chunks):
-        return (np.arange(chunks) % 2 == 0) | (chunks < 8)
+        return (np.arange(chunks) % 2 == 0) | (np.arange(chunks) >= 8)
 
 
 def test_a_retransmission_takes_a_round_trip_and_its_own_airtime(tmp_path):

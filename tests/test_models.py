@@ -68,7 +68,7 @@ def test_whole_numbers_can_be_features():
 
 
 def test_a_vector_is_its_own_output():
-    module = build("vector", DataShape((1,), 4, 1, 1, regression=True))
+    module = build("vector", DataShape((1,), 4, 1, 1, task="regression"))
     assert torch.equal(module(torch.zeros(2, 1)), torch.stack([module.w, module.w]))
 
 

@@ -13,9 +13,6 @@ import torch
 from small_runs import PAIR, SMALL, assert_same, final_models, run, simulate
 
 import dflsim
-from dflsim.compute.store import Store
-from dflsim.core.framing import Layout
-from dflsim.runner.checkpoint import Checkpoints
 
 BRIEF = SMALL | {"topology": {"nodes": 3}, "channel": {"loss": 0.3}, "duration": 4, "eval": {"every": 1}}
 ROUNDS = SMALL | {"server": {"clients": 3, "rounds": 2}}
@@ -185,16 +182,6 @@ def test_a_stored_run_of_format_1_opens():
     assert (
         simulate(STORED / "format_1" / "scenario.yaml", overrides={"record": {}}).summary["activations"] == 8
     )
-
-
-def test_a_stored_checkpoint_of_format_1_opens():
-    checkpoints, store = Checkpoints(STORED / "format_1"), Store(Layout(50, 0, 64), torch.device("cpu"))
-    assert [row["time"] for row in checkpoints.progress()["rows"]] == [0, 1, 2]
-    checkpoints.restore(store)
-    saved = safetensors.torch.load_file(STORED / "format_1" / "models.safetensors")
-    model = torch.cat([saved["007/1.weight"].ravel(), saved["007/1.bias"]])
-    assert any(torch.equal(store.matrix[row, :50], model) for row in store.rows.values())
-    assert store.states[0]["sent"].shape == (50,)
 
 
 def test_a_stored_checkpoint_of_format_1_resumes_to_the_whole_result(tmp_path):

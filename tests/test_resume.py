@@ -147,7 +147,7 @@ def test_a_process_holds_its_folder_until_it_is_killed(tmp_path):
             process.kill()
     with pytest.raises(dflsim.InputError, match="run it again to resume"):
         dflsim.load(out)
-    assert checkpoint.Checkpoints(out).progress()["windows"] == 2
+    assert checkpoint.Checkpoints(out).progress["place"]["nanoseconds"] == 2 * 10**9
     assert_same(run(GOSSIP, out), run(GOSSIP))
     assert not list(out.glob(".*partial"))
 
@@ -170,15 +170,20 @@ def test_resuming_after_a_full_disk(tmp_path, monkeypatch, files):
     assert_same(run(GOSSIP, tmp_path), run(GOSSIP))
 
 
-def test_a_damaged_checkpoint_is_named(tmp_path):
+@pytest.mark.parametrize("damage", ["cut", "zeroed", "another file"])
+def test_a_damaged_checkpoint_is_noticed_and_the_run_is_redone(tmp_path, damage):
     interrupt(GOSSIP, tmp_path, 2)
     path = tmp_path / checkpoint.CHECKPOINT
-    path.write_bytes(path.read_bytes()[:-100])
-    with pytest.raises(dflsim.InputError, match=r"checkpoint\.safetensors: it is damaged"):
-        run(GOSSIP, tmp_path)
-    safetensors.numpy.save_file({"other": np.zeros(1)}, path)
-    with pytest.raises(dflsim.InputError, match="damaged"):
-        run(GOSSIP, tmp_path)
+    whole = path.read_bytes()
+    middle = len(whole) - 8000
+    path.write_bytes(
+        whole[:-100] if damage == "cut" else whole[:middle] + bytes(4096) + whole[middle + 4096 :]
+    )
+    if damage == "another file":
+        safetensors.numpy.save_file({"other": np.zeros(1)}, path)
+    with pytest.warns(Warning, match=r"checkpoint\.safetensors is damaged"):
+        redone = dflsim.run(GOSSIP, tmp_path, device="cpu")
+    assert redone.summary["weights_hash"] == run(GOSSIP).summary["weights_hash"]
 
 
 class Unseeded(dflsim.Channel):

@@ -5,12 +5,10 @@ import torch
 import torch.nn.functional as F
 from naive.comparison import GOSSIP, compare, compressed, run
 
-from dflsim.compute import planning
+from dflsim.compute import capture, device
 from dflsim.compute.tracing import interpreter, pooling, rewrites
 from dflsim.compute.tracing.kernels import Kernels
 from dflsim.compute.tracing.recording import aten, record
-from dflsim.core import scripting
-from dflsim.methods.gossip import weighting_rule
 
 
 def tensors(seed, *shapes):
@@ -43,21 +41,9 @@ def test_the_interpreter_gives_the_same_bits_at_every_call():
 
 def test_results_are_the_same_without_the_interpreter(monkeypatch):
     scenario = GOSSIP | compressed("topk") | {"compute": {"batched": False}}
-    assert weighting_rule._blend_offers.__name__ != "_blend_offers"
     expected = run(scenario).result.summary["weights_hash"]
     monkeypatch.setattr(interpreter, "_C", None)
     assert run(scenario).result.summary["weights_hash"] == expected
-
-
-def doubled(values: torch.Tensor) -> torch.Tensor:
-    return values * 2
-
-
-def test_a_function_that_cannot_be_scripted_runs_in_python(monkeypatch):
-    assert (fast := scripting.scripted()(doubled)) is not doubled
-    assert fast(torch.ones(2)).tolist() == [2, 2]
-    monkeypatch.delattr(torch.jit, "CompilationUnit")
-    assert scripting.scripted()(doubled) is doubled
 
 
 def reused(features):
@@ -99,18 +85,14 @@ def test_pooling_keeps_its_values_and_gradients(name, training):
 
 @pytest.mark.parametrize("model", [{}, {"model.norm": "batch", "model.dropout": 0.2, "train.momentum": 0.5}])
 def test_full_waves_agree_with_the_naive_simulator(monkeypatch, model):
-    prepare, calls = Kernels.prepare_for, []
-
-    def counting(kernels, nodes, size):
-        prepare(kernels, nodes, size)
-        by_count = kernels.get("train", size).by_count
-        recorded = by_count[nodes]
-        by_count[nodes] = lambda *arguments: calls.append(nodes) or recorded(*arguments)
-
-    monkeypatch.setattr(planning, "CPU_TASK_BYTES", 1)
-    monkeypatch.setattr(Kernels, "prepare_for", counting)
+    checked, calls = capture.Captures._checked, []
+    monkeypatch.setattr(device, "CPU_TASK_BYTES", 1)
+    monkeypatch.setattr(
+        capture.Captures, "_checked", lambda *given: calls.append(checked(*given)) or calls[-1]
+    )
     compare(GOSSIP, {"nodes.period": 1, "ties": "together", "data.dataset.train_rows": 80} | model)
     assert calls
+    assert all(calls)
 
 
 @pytest.mark.parametrize("batched", [False, True])

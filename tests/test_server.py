@@ -1,5 +1,6 @@
 """Server rounds against closed forms, and against each other."""
 
+import numpy as np
 import pytest
 import torch
 from naive.comparison import SERVER, cases, compressed, method, run
@@ -29,7 +30,24 @@ def optimum():
     cser=compressed("topk", ratio=1) | method("cser"),
 )
 def test_ratio_one_without_loss_is_uncompressed_fedavg(overrides):
-    torch.testing.assert_close(run(LOSSLESS, overrides).history, run(LOSSLESS).history)
+    equally = {"aggregator.weighting": "equal"} if "aggregator" in overrides else {}
+    torch.testing.assert_close(run(LOSSLESS, overrides).history, run(LOSSLESS, equally).history)
+
+
+@cases(dense={}, sparse=compressed("topk", ratio=1))
+@pytest.mark.parametrize(("weighting", "share"), [("samples", 44 / 48), ("equal", 1 / 2)])
+def test_fedavg_weighs_clients_by_their_rows(overrides, weighting, share):
+    owners = np.repeat([0, 1], [4, 44])
+    rows = {"train_x": np.zeros((48, 1)), "train_y": owners * 1.0, "test_x": [[0.0]], "test_y": [0.5]}
+    scenario = {
+        "server": {"clients": 2, "participation": 1, "rounds": 1},
+        "data": {"dataset": rows | {"owners": owners}, "task": "regression"},
+        "model": "linear",
+        # One step at this rate takes each client's bias to its own target.
+        "train": {"lr": 1, "steps": 1},
+    }
+    bias = run(scenario, overrides | {"aggregator.weighting": weighting}).models[0, -1]
+    assert float(bias) == pytest.approx(share, abs=1e-6)
 
 
 def test_fedavg_on_a_quadratic_follows_its_closed_form():

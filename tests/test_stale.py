@@ -280,3 +280,98 @@ def test_a_cluster_imports_its_copy_of_a_module_from_another_folder():
     write("elsewhere/far_weight.py", "WEIGHT = 0.1")
     sys.path.append(str(Path("elsewhere").resolve()))
     assert differences(stored, identity_of(WITH_RULE)) != []
+
+
+@pytest.mark.parametrize(
+    ("top", "inside", "file", "text"),
+    [
+        ("", f"WEIGHT = {READ}", "study/weight.txt", "{}"),
+        (f"weight = functools.cache(lambda: {READ})", "WEIGHT = weight()", "study/weight.txt", "{}"),
+        ("", f"{EXTEND}; from far_weight import WEIGHT", "elsewhere/far_weight.py", "WEIGHT = {}"),
+    ],
+)
+def test_a_file_that_a_plugin_first_reads_in_the_run(top, inside, file, text):
+    write_rule(top, inside)
+    write(file, text.format(0.5))
+    dflsim.run(WITH_RULE)
+    write(file, text.format(0.4))
+    assert_edit_is_noticed(
+        WITH_RULE, lambda: write(file, text.format(0.1)), f"{Path(file).name}, which the code"
+    )
+
+
+def test_what_a_plugin_writes_is_no_input():
+    write_rule("WEIGHT = 0.5", "open('log.txt', 'a').close(); pathlib.Path('log.txt').read_text()")
+    first = dflsim.run(WITH_RULE, "out").summary
+    write("log.txt", "more")
+    assert dflsim.run(WITH_RULE, "out").summary["wall_seconds"] == first["wall_seconds"]
+
+
+def test_a_copied_study_is_checked_against_its_own_files():
+    write_rule(inside=f"WEIGHT = {READ}")
+    write("study/weight.txt", "0.5")
+    first = dflsim.run(WITH_RULE, "study/out").summary
+    shutil.copytree("study", "copy")
+    copied = TINY | {"aggregator": "copy/rule.py:Rule"}
+    assert dflsim.run(copied, "copy/out").summary["wall_seconds"] == first["wall_seconds"]
+    write("copy/weight.txt", "0.1")
+    with pytest.raises(dflsim.InputError, match=r"weight\.txt"):
+        dflsim.run(copied, "copy/out")
+
+
+@pytest.mark.filterwarnings("ignore::dflsim.ScenarioWarning")
+def test_a_sweep_never_mixes_two_versions_of_a_file_that_its_plugin_reads():
+    write_rule(inside=f"WEIGHT = {READ}")
+    write("study/weight.txt", "0.5")
+
+    def sweep(seeds):
+        return dflsim.sweep(WITH_RULE, "out", seeds=seeds, workers=0).runs
+
+    before = sweep([0])
+    write("study/weight.txt", "0.1")
+    after = sweep([0, 1])
+    assert list(after["status"]) == ["complete"] * 2
+    assert (
+        after["weights_hash"][0] == dflsim.run(WITH_RULE).summary["weights_hash"] != before["weights_hash"][0]
+    )
+    write("study/weight.txt", "0.5")
+    assert sweep([0])["folder"][0] == before["folder"][0]
+
+
+def test_a_file_that_is_edited_in_the_middle_of_a_sweep_fails_the_runs_after_it():
+    write_rule(inside=f"WEIGHT = {READ}")
+    write("study/weight.txt", "0.5")
+
+    def edit(snapshot):
+        if snapshot.time == TINY["duration"]:
+            write("study/weight.txt", "0.1")
+
+    runs = dflsim.sweep(WITH_RULE, "out", seeds=[0, 1], workers=0, callbacks=[edit]).runs
+    assert runs["status"][1] == "failed"
+    assert "weight.txt, which its code reads, was edited" in runs["error"][1]
+
+
+@pytest.mark.filterwarnings("ignore::dflsim.ScenarioWarning")
+def test_the_run_that_downloads_records_what_it_got(monkeypatch):
+    mnist = type(load_scenario(WITH_ROOT).data.dataset)
+    load = mnist.load
+
+    def downloading(self, *arguments):
+        if not Path("data/MNIST").exists():
+            write_mnist(100)
+        return load(self, *arguments)
+
+    monkeypatch.setattr(mnist, "load", downloading)
+    assert identity_of(WITH_ROOT)["data"] is None
+    assert_edit_is_noticed(WITH_ROOT, lambda: write_mnist(200), "rows of data.dataset changed")
+
+
+def test_planning_a_sweep_does_not_call_a_data_function_for_each_cell():
+    write("rows.py", ROWS)
+    write("rows.txt", "1 2 3 4 5 6")
+    dflsim.sweep(WITH_ROWS, "out", seeds=list(range(4)), workers=0)
+    calls = load_plugin("rows.py:calls", Path()).target
+    assert len(calls) <= 2 + 4
+    calls.clear()
+    dflsim.sweep(WITH_ROWS, "out", seeds=list(range(4)), workers=0)
+    assert len(calls) <= 2

@@ -1,7 +1,7 @@
 """Which runs a sweep stands for, and which of them `select` picks."""
 
 import math
-from dataclasses import replace
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -149,9 +149,9 @@ def test_select_takes_each_methods_best_mean_on_validation_data():
 
 
 def test_workers_are_capped_by_jobs_memory_and_gpus():
-    (cell,) = plan().cells
-    job, plenty = replace(cell.estimate, network_bytes=10**9, tensor_bytes=4 * 10**9), 10**15
-    jobs = [job] * 1000
+    job = SimpleNamespace(network_bytes=10**9, tensor_bytes=4 * 10**9, memory_bytes=5 * 10**9)
+    job.on_card = lambda _: job
+    jobs, plenty = [job] * 1000, 10**15
     assert worker_count(None, jobs, plenty, []) == cores()
     assert worker_count(8, jobs[:3], plenty, []) == 3
     assert worker_count(8, jobs, 11 * 10**9, []) == 2

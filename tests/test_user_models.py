@@ -85,6 +85,8 @@ class FrozenAndUnused(Net):
 
 
 class Constants(Net):
+    CONSTANTS = ("scale",)
+
     def prepare(self):
         self.register_buffer("scale", torch.linspace(0.5, 2, 8))
         self.register_buffer("order", torch.randperm(8))
@@ -269,6 +271,8 @@ class HasItsOwnGenerator(Net):
 
 
 class MasksWithInfinity(Net):
+    CONSTANTS = ("mask",)
+
     def prepare(self):
         self.register_buffer("mask", torch.tensor([0, 0, 0, 0, 0, 0, -torch.inf, -torch.inf]))
 
@@ -285,10 +289,57 @@ class SometimesSkipsALayer(Net):
 
 
 class KeepsBatchNormFrozen(CumulativeBatchNorm):
+    CONSTANTS = ("norm.running_mean", "norm.running_var")
+
     def train(self, mode=True):
         super().train(mode)
         self.norm.eval()
         return self
+
+
+class WritesToAViewOfFeatures(ViewAfterConvolution):
+    def change(self, features):
+        features.view(len(features), -1)[:, :1] = 0
+
+    def forward(self, images):
+        features = self.convolution(images)
+        self.change(features)
+        return self.last(F.max_pool2d(features.tanh(), 2).flatten(1))
+
+
+class ScalesAFlattenedFeature(WritesToAViewOfFeatures):
+    def change(self, features):
+        features.flatten(1)[:, 5].mul_(0.5)
+
+
+class HooksItsGradients(Net):
+    def prepare(self):
+        self.first.weight.register_hook(lambda gradient: gradient * (torch.arange(16) % 2))
+        self.last.bias.register_post_accumulate_grad_hook(lambda bias: [bias.grad.mul_(3), None][1])
+
+
+class HooksItsLayers(Net):
+    def prepare(self):
+        self.scale = nn.Parameter(torch.ones(8))
+        self.first.register_forward_hook(lambda _, inputs, output: output * self.scale)
+
+
+class ReachesInfinity(Net):
+    def prepare(self):
+        self.register_buffer("least", torch.tensor(torch.inf))
+
+    def middle(self, hidden):
+        if self.training:
+            self.least.copy_(self.least.minimum(hidden.detach().min()))
+        return hidden
+
+
+class HasAPositionalTable(Net):
+    def prepare(self):
+        self.register_buffer("positions", torch.randn(5000, 8))
+
+    def middle(self, hidden):
+        return hidden + self.positions[7]
 
 
 def models(*factories):
@@ -298,7 +349,8 @@ def models(*factories):
 @models(
     *(ViewAfterConvolution, ResidualBlock, ChangesItsInput, TiedWeights, FrozenAndUnused, Constants, Noisy),
     *(StopsGradients, LooksAcrossTheBatch, UsesTheBatchSize, CountsInABuffer, SpectralNorm, Embeds),
-    *(ClampsItsWeights, gru, transformer, instance_norm),
+    *(ClampsItsWeights, gru, transformer, instance_norm, MasksWithInfinity),
+    *(WritesToAViewOfFeatures, ScalesAFlattenedFeature, HooksItsGradients, HooksItsLayers),
 )
 def test_takes_the_fast_path(model):
     assert compare(BASE, {"model": model}).traced
@@ -326,8 +378,32 @@ def test_hidden_state_is_each_nodes_own(model):
 
 
 def test_an_infinite_buffer_is_not_taken_for_divergence():
-    with pytest.raises(dflsim.InputError, match=r"buffer mask .* persistent=False"):
-        run(BASE, {"model": MasksWithInfinity})
+    with pytest.raises(dflsim.InputError, match="buffer least, which is not finite"):
+        run(BASE, {"model": ReachesInfinity})
+
+
+@models(FrozenAndUnused, SometimesSkipsALayer)
+@pytest.mark.parametrize("train", [{"momentum": 0.5}, {"optimizer": "adam", "lr": 0.01}], ids=str)
+def test_weight_decay_spares_parameters_that_got_no_gradient(model, train):
+    compare(
+        BASE, {"model": model, "train": {"weight_decay": 0.3, "steps": 2, "batch_size": 12} | train}, 1e-4
+    )
+
+
+def test_an_instance_keeps_its_hooks():
+    torch.manual_seed(0)
+    hooked = HooksItsGradients()
+    weights = run(BASE, {"model": hooked}).models[:, :128].view(-1, 8, 16)
+    moves = (weights - hooked.first.weight.detach()).abs().amax((0, 1))
+    assert moves[::2].max() < 1e-6 < 1e-3 < moves[1::2].min()
+
+
+@pytest.mark.parametrize("compression", ["none", "topk"])
+def test_a_buffer_that_training_never_changes_does_not_travel(compression):
+    with_table, without = (
+        run(BASE, {"model": model, "compression": compression}).result for model in (HasAPositionalTable, Net)
+    )
+    assert with_table.summary["bytes_sent"] == without.summary["bytes_sent"]
 
 
 def test_dropout_inside_attention_is_drawn_alike_batched_or_not():

@@ -3,132 +3,167 @@
 import hashlib
 import warnings
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dflsim.compute.cuda_graphs import replayer_for
+from dflsim.compute.capture import captures_for
+from dflsim.compute.checks import compare_moves
+from dflsim.compute.device import Column, Device
+from dflsim.compute.executor import Executor
+from dflsim.compute.local_training import COUNTERS, LocalTraining, TrainingData
 from dflsim.compute.minibatches import Minibatches
-from dflsim.compute.planning import Work, task_bytes
 from dflsim.compute.scheduler import Threads
 from dflsim.compute.scoring import BATCH_ROWS, IMAGE_BATCH_ROWS, HeldOut, Scores, consensus_distance
 from dflsim.compute.store import Store
 from dflsim.compute.tracing.kernels import Kernel, Kernels
-from dflsim.compute.training import Trainer, TrainingData
-from dflsim.core.operations import Train, Version
+from dflsim.compute.training import Trainer, nodes_per_task
+from dflsim.core.framing import pack
+from dflsim.core.operations import Part, Program, Version
 from dflsim.errors import ScenarioWarning
 from dflsim.learning.data import Data, as_inputs
 from dflsim.learning.flat import FlatModule, build_module
-from dflsim.learning.settings import Split
-from dflsim.methods.compression.feedback import RESIDUAL
-from dflsim.scenario.schema import Scenario
+from dflsim.learning.models import Model
+from dflsim.learning.partitions import Rows
+from dflsim.learning.training import TrainSettings
 
 MOST_BYTES_TO_BATCH = 2**20
-"""On a CPU, nodes train as one batch if a minibatch makes less than this: calls then cost more than sums."""
+"""On a CPU, nodes train as one batch if a minibatch makes less than this, since dispatch overhead then
+exceeds the arithmetic."""
 
 BATCHES_PER_TASK = 5
+
+REHEARSAL_ROWS = 16
+
+
+@dataclass(frozen=True)
+class Learning:
+    """What the compute needs to know of a scenario."""
+
+    seed: int
+    model: Model
+    constants: frozenset[str]
+    train: TrainSettings
+    augment: Sequence[str]
+    optimizer_lasts: bool
+    """Whether a node's optimizer keeps its state from one local training to the next."""
+    test_rows: int | None
+    batched: bool | None
+    cuda_graphs: bool
 
 
 class Learner:
     """Its methods are for the main thread, between windows."""
 
-    def __init__(self, scenario: Scenario, data: Data, split: Split, store: Store, workers: Threads) -> None:
-        self._scenario, self._data, self.store, self._workers = scenario, data, store, workers
-        self._cuda = store.device.type == "cuda"
-        workers.call(self._prepare, split)
+    def __init__(
+        self, learning: Learning, data: Data, shards: Sequence[Rows], store: Store, threads: Threads
+    ) -> None:
+        self._learning, self._data, self.store, self.threads = learning, data, store, threads
+        self._on_card = store.device.is_card
+        threads.call(self._prepare_training, shards)
+        kernel = self._training.kernel
         self.has_hidden_state = self._kernels.has_hidden_state
-        if obstacle := self._trainer.kernel.obstacle:
-            unsaved = " and with no checkpoints" * self.has_hidden_state
+        self.thread_count = 1 if kernel.obstacle or self._on_card else threads.threads
+        self.executor = Executor(store, threads, self.thread_count, self._initial_model, self._trainer.work)
+        self.step_bytes = kernel.bytes * learning.train.steps
+        """What one local training makes, which is a fixed measure of how long it takes."""
+
+    def _prepare_training(self, shards: Sequence[Rows]) -> None:
+        learning, data, store, place = self._learning, self._data, self.store, self.store.device.place
+        inputs, targets = torch.from_numpy(data.train_x).to(place), torch.from_numpy(data.train_y).to(place)
+        rows = TrainingData(inputs, targets, data.shape.outputs, learning.augment)
+        self._kernels = kernels = Kernels(
+            self._build, data.shape, partial(_example_batch, rows), self._batches
+        )
+        minibatches = Minibatches(shards, learning.train.batch_size, learning.train.steps, learning.seed)
+        self._training = LocalTraining(
+            learning.train, rows, kernels, minibatches.size, learning.seed, learning.optimizer_lasts
+        )
+        batched = self._training.kernel.many is not None
+        kernels.batches = lambda _: batched
+        captures = captures_for(store.device, learning.train.steps, learning.cuda_graphs)
+        self._trainer = Trainer(self._training, minibatches, kernels, store, learning.seed, captures)
+        if counters := store.states.get(("node", COUNTERS)):
+            counters.tensor[:] = kernels.flat.counter_vector()
+
+    def prepare(self, held_out: Rows) -> None:
+        """Readies it for a run: the rows to score on and, on a card, a comparison with the CPU."""
+        if obstacle := self._training.kernel.obstacle:
+            unsaved = " and with no checkpoints" if self.has_hidden_state else ""
             message = f"the model runs on one core, a node at a time{unsaved}, because {obstacle}"
             warnings.warn(message, ScenarioWarning, stacklevel=2)
-        self.threads = 1 if obstacle or self._cuda else workers.threads
-        self.step_bytes = self._trainer.kernel.bytes * scenario.train.steps
-        """What one local training makes: a fixed measure of how long it takes."""
+        data, rows = self._data, slice(self._learning.test_rows)
+        self.test = self.threads.call(self._held_out, data.test_x[rows], data.test_y[rows])
+        self.validation: HeldOut | None = None
+        if len(held_out):
+            self.validation = self.threads.call(
+                self._held_out, data.train_x[held_out], data.train_y[held_out]
+            )
+        # A module that runs as it is draws its noise from each device's own generator.
+        if self._on_card and not obstacle:
+            self._compare_with_cpu()
 
-    def _prepare(self, split: Split) -> None:
-        scenario, data, store = self._scenario, self._data, self.store
-        inputs, targets, classes = (
-            torch.from_numpy(data.train_x),
-            torch.from_numpy(data.train_y),
-            data.shape.outputs,
+    def _held_out(self, inputs: np.ndarray, targets: np.ndarray) -> HeldOut:
+        size = IMAGE_BATCH_ROWS if self._training.kernel.convolves and not self._on_card else BATCH_ROWS
+        rows = torch.from_numpy(inputs), torch.from_numpy(targets)
+        return HeldOut(*rows, self._data.shape.outputs, self._kernels, self.store, size)
+
+    def _compare_with_cpu(self) -> None:
+        """Trains and mixes a small wave on both devices."""
+        rows, data = np.arange(REHEARSAL_ROWS) % len(self._data.train_y), self._data
+        few = replace(
+            data, train_x=data.train_x[rows], train_y=data.train_y[rows], classes=data.shape.outputs
         )
-        training = TrainingData(
-            inputs.to(store.device), targets.to(store.device), classes, scenario.data.augment
+        # Adam's first step is the gradient's sign, which magnifies rounding where that is near zero.
+        train = self._learning.train.model_copy(update={"steps": 1, "optimizer": "sgd"})
+        learning = replace(self._learning, train=train)
+        start, found = _rehearse(learning, few, self.store, self.store.device, self.threads)
+        _, expected = _rehearse(learning, few, self.store, Device.named("cpu"), self.threads)
+        compare_moves(
+            "training on the GPU",
+            "on the CPU",
+            {"model": start},
+            *({"model": each} for each in (found, expected, expected)),
         )
-        # vmap cannot batch convolutions whose channels are last.
-        channels_last = not self._cuda and not scenario.compute.batched
-        examples = partial(_example_batch, training)
-        self._kernels = kernels = Kernels(self._build, data.shape, examples, channels_last)
-        kernels.batches = self._batches
-        minibatches = Minibatches(
-            split.shards, scenario.train.batch_size, scenario.train.steps, scenario.seed
-        )
-        replayer = replayer_for(store.device, scenario.compute.cuda_graphs)
-        self._trainer = Trainer(
-            scenario.train,
-            training,
-            minibatches,
-            kernels,
-            store,
-            scenario.seed,
-            scenario.server is None,
-            replayer,
-        )
-        batched = self._trainer.kernel.many is not None
-        kernels.batches = lambda _: batched
-        if 1 < (full := self._batch_size(self._trainer.kernel)) <= len(split.shards) and not self._cuda:
-            kernels.prepare_for(full, minibatches.size)
-        rows = slice(scenario.eval.samples)
-        test = torch.from_numpy(data.test_x[rows]), torch.from_numpy(data.test_y[rows])
-        size = IMAGE_BATCH_ROWS if self._trainer.kernel.convolves and not self._cuda else BATCH_ROWS
-        self.test = HeldOut(*test, classes, kernels, store, size)
-        self.validation = None
-        if len(split.validation):
-            held_out = torch.from_numpy(split.validation)
-            self.validation = HeldOut(inputs[held_out], targets[held_out], classes, kernels, store, size)
 
     def _build(self, key: int = 0) -> FlatModule:
-        module = build_module(self._scenario.model, self._data.shape, self._scenario.seed, key)
-        return FlatModule(module.to(self.store.device))
+        learning = self._learning
+        module = build_module(learning.model, self._data.shape, learning.seed, key)
+        return FlatModule(module.to(self.store.device.place), learning.constants)
 
     def _batches(self, kernel: Kernel) -> bool:
         """A fixed rule: choosing by timing would make results depend on the machine's load."""
-        if self._scenario.compute.batched is not None:
-            return self._scenario.compute.batched
-        return self._cuda or (kernel.bytes <= MOST_BYTES_TO_BATCH and not kernel.convolves)
+        if self._learning.batched is not None:
+            return self._learning.batched
+        return self._on_card or (kernel.bytes <= MOST_BYTES_TO_BATCH and not kernel.convolves)
 
-    def _batch_size(self, kernel: Kernel, shared_bytes: int = 0) -> int:
-        if kernel.many is None:
-            return 1
-        return max(
-            1 if self._cuda else 4, task_bytes(self.store.device) // max(1, kernel.bytes - shared_bytes)
-        )
-
-    def work(self, trainings: list[Train]) -> Work:
-        return Work(
-            trainings, self._trainer.run, self._batch_size(self._trainer.kernel), self._trainer.batch_key
-        )
-
-    def initial_model(self, key: int) -> Tensor:
+    def _initial_model(self, key: int) -> Tensor:
         return (self._build(key) if key else self._kernels.flat).vector()
+
+    def counters(self, nodes: Sequence[int]) -> Tensor:
+        """A copy of each node's integer buffers."""
+        if (counters := self.store.states.get(("node", COUNTERS))) is None:
+            return torch.empty(len(nodes), 0, dtype=torch.int64)
+        return counters.take(Column(np.array(nodes), self.store.device).rows()).clone()
 
     def score(self, models: Sequence[Version], held_out: HeldOut) -> Scores:
         """`models` has a version for each node. One that several nodes share is scored once."""
         holders = {version: node for node, version in reversed(list(enumerate(models)))}
         distinct = list(dict.fromkeys(models))
-        size = self._batch_size(held_out.kernel, held_out.batches[0][0].nbytes)
+        size = nodes_per_task(held_out.kernel, self.store, held_out.batches[0][0].nbytes)
         groups = [distinct[first : first + size] for first in range(0, len(distinct), size)]
         starts = range(0, len(held_out.batches), BATCHES_PER_TASK)
 
         def totals(task: tuple[list[Version], int]) -> Tensor:
             group, first = task
             nodes, batches = [holders[version] for version in group], slice(first, first + BATCHES_PER_TASK)
-            return held_out.totals(nodes, self.store.gather(group), self._trainer.counters(nodes), batches)
+            return held_out.totals(nodes, self.store.gather(group), self.counters(nodes), batches)
 
-        parts = self._workers.map(
-            totals, [(group, first) for first in starts for group in groups], self.threads
+        parts = self.threads.map(
+            totals, [(group, first) for first in starts for group in groups], self.thread_count
         )
         summed = torch.cat(parts).cpu().numpy().reshape(len(starts), len(distinct), -1).sum(0)
         places = {version: place for place, version in enumerate(distinct)}
@@ -136,49 +171,43 @@ class Learner:
         return Scores(summed[:, 0] / held_out.count, summed[:, 1:], held_out.rows)
 
     def consensus_distance(self, models: Sequence[Version]) -> float:
-        return self._workers.call(
+        return self.threads.call(
             consensus_distance, self.store, models[:1] if len(set(models)) == 1 else models
         )
-
-    def residual_figures(self, models: Sequence[Version], nodes: Sequence[int]) -> dict[str, float]:
-        """Means over those of the nodes that have a residual so far."""
-        holders = [node for node in nodes if RESIDUAL in self.store.states.get(node, ())]
-
-        @lru_cache(maxsize=1)
-        def gradient_of(version: Version, node: int) -> Tensor:
-            return gradient_at(node, self.store.vector(version).clone())
-
-        def gradient_at(node: int, model: Tensor) -> Tensor:
-            return (self.validation or self.test).gradient(node, model, self._trainer.counters([node]))
-
-        def figures(node: int) -> list[float]:
-            residual = self.store.states[node][RESIDUAL]
-            if not self._scenario.eval.mismatch:
-                return [float(residual.norm())]
-            shifted = self.store.vector(models[node]).clone()
-            shifted[: len(residual)] -= residual
-            # With a server, all clients share the model and so its gradient.
-            scorer = 0 if self._scenario.server else node
-            mismatch = gradient_at(scorer, shifted) - gradient_of(models[node], scorer)
-            return [float(residual.norm()), float(mismatch.double().square().sum())]
-
-        means = np.mean(self._workers.map(figures, holders, self.threads), 0) if holders else ()
-        return dict(zip(("residual_norm", "gradient_mismatch"), map(float, means), strict=False))
 
     def weights_hash(self, models: Sequence[Version]) -> str:
         def digest(version: Version) -> bytes:
             return hashlib.sha256(self.store.vector(version).cpu().numpy().data).digest()
 
-        digests = {version: digest(version) for version in set(models)}
+        distinct = list(set(models))
+        digests = dict(zip(distinct, self.threads.map(digest, distinct, self.thread_count), strict=True))
         return hashlib.sha256(b"".join(digests[version] for version in models)).hexdigest()
 
     def module(self, version: Version, node: int) -> nn.Module:
         """A copy of the model that holds this version, in evaluation mode."""
         flat = self._build()
-        values = flat.unflattened(flat.views(self.store.vector(version), self._trainer.counters([node])))
+        values = flat.unflattened(flat.views(self.store.vector(version), self.counters([node])[0]))
         for tensor, value in zip([*flat.travelling.values(), *flat.counters.values()], values, strict=True):
             tensor.detach().copy_(value)
         return flat.module.eval()
+
+
+def _rehearse(
+    learning: Learning, data: Data, like: Store, device: Device, threads: Threads
+) -> tuple[Tensor, Tensor]:
+    """Two nodes' initial models, and their models after a training and a mix that loses every third chunk."""
+    layout = like.layout
+    store, program = Store(layout, device, {"node": 2}), Program(layout)
+    rows = np.arange(len(data.train_y))
+    learner = Learner(learning, data, [rows[::2], rows[1::2]], store, threads)
+    start, bits = program.initialize(0), pack(np.arange(layout.dense.chunks) % 3 < 2)
+    ends = [program.train(node, 0, 0.1, start, False, None)[0] for node in range(2)]
+    mixes = [
+        program.mix([program.whole(own), Part(other, bits, start)], [0.6, 0.4])
+        for own, other in (ends, ends[::-1])
+    ]
+    learner.executor.run(program.cut())
+    return store.gather([start, start]), store.gather(mixes)
 
 
 def _example_batch(data: TrainingData, size: int, variant: int) -> list[Tensor]:

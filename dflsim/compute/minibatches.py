@@ -24,12 +24,10 @@ class Minibatches:
         self.size = max(1, min(batch_size, max(map(len, shards))))
         self._blocks: dict[int, tuple[int, NDArray[np.int32]]] = {}
 
-    def sizes(self, node: int, count: int) -> tuple[int, ...]:
-        """The size of each batch in the node's training number `count`."""
-        rows = len(self._shards[node])
-        per_epoch = -(-rows // self.size)
-        numbers = range(count * self._steps, (count + 1) * self._steps)
-        return tuple(min(self.size, rows - number % per_epoch * self.size) for number in numbers)
+    @property
+    def short_sizes(self) -> list[int]:
+        """The sizes of the batches that are not full, from the smallest."""
+        return sorted({len(shard) % self.size for shard in self._shards} - {0})
 
     def rows(self, node: int, count: int) -> NDArray[np.int32]:
         """A row of indices for each batch of that training, filled up with NO_ROW."""

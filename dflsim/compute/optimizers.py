@@ -1,87 +1,98 @@
-"""SGD and Adam as torch.optim defines them, on one node's flat parameters or on a row for each node."""
+"""SGD and Adam as torch.optim defines them, on a matrix with a row for each node."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from dflsim.compute.store import Store
-from dflsim.core.operations import Train
 from dflsim.learning.training import TrainSettings
 
 MOMENTS = ("first moment", "second moment")
 
 
-def by_node(values: Tensor) -> Sequence[Tensor]:
-    return values.unbind() if values.dim() > 1 else (values,)
+class Piece(NamedTuple):
+    """The gradient of some columns. Columns that are in no piece are left alone, as PyTorch leaves them."""
+
+    columns: slice
+    gradient: Tensor
+    skipped: Tensor | None = None
+    """For each node, how many earlier steps gave these columns no gradient."""
 
 
-class Optimizer:
-    """Serves one local training of several nodes. With `lasting`, its moments live in the nodes' states."""
-
-    def __init__(
-        self,
-        settings: TrainSettings,
-        store: Store,
-        trainings: Sequence[Train],
-        parameters: Tensor,
-        lasting: bool,
-    ) -> None:
-        self._settings, self._parameters = settings, parameters
-        self._rates = [training.lr for training in trainings]
-        self._moments: list[list[Tensor]] = []
-        for name in MOMENTS[: settings.moments]:
-            states = [store.states[training.node] if lasting else {} for training in trainings]
-            for state in states:
-                if name not in state:
-                    state[name] = parameters.new_zeros(parameters.shape[-1])
-            self._moments.append([state[name] for state in states])
-        if settings.optimizer == "adam":
-            taken = np.array([training.count * settings.steps * lasting for training in trainings])
-            numbers = (taken + np.arange(1, settings.steps + 1)[:, None]).astype(np.float32)
-            self._numbers, self._rows = list(store.on_device(numbers.ravel()).unbind()), by_node(parameters)
+def merged(pieces: Sequence[Piece]) -> list[Piece]:
+    """Joins neighbours, so that a wave's step takes a few calls however many layers the model has."""
+    runs: list[list[Piece]] = []
+    for piece in pieces:
+        if runs and runs[-1][-1].columns.stop == piece.columns.start:
+            runs[-1].append(piece)
         else:
-            self._rate_column = store.on_device(
-                np.array(self._rates, np.float32).reshape(*parameters.shape[:-1], 1)
-            )
+            runs.append([piece])
+    return [
+        Piece(
+            slice(run[0].columns.start, run[-1].columns.stop), torch.cat([each.gradient for each in run], 1)
+        )
+        for run in runs
+    ]
 
-    def regularize(self, gradients: Tensor) -> None:
-        settings = self._settings
-        if settings.clip is not None:
-            gradients.mul_((settings.clip / (gradients.norm(dim=-1, keepdim=True) + 1e-6)).clamp_(max=1))
-        if settings.weight_decay:
-            gradients.add_(self._parameters, alpha=settings.weight_decay)
 
-    def step(self, gradients: Tensor) -> None:
-        """Overwrites `gradients`."""
-        if self._settings.optimizer == "adam":
-            self._adam(gradients)
-        else:
-            self._sgd(gradients)
+def regularize(settings: TrainSettings, parameters: Tensor, pieces: Sequence[Piece]) -> None:
+    """Clips the gradient and then adds the weight decay, in place."""
+    if settings.clip is not None:
+        norms = torch.stack([piece.gradient.norm(dim=1, keepdim=True) for piece in pieces]).norm(dim=0)
+        factors = (settings.clip / (norms + 1e-6)).clamp_(max=1)
+        for piece in pieces:
+            piece.gradient.mul_(factors)
+    if settings.weight_decay:
+        for piece in pieces:
+            piece.gradient.add_(parameters[:, piece.columns], alpha=settings.weight_decay)
 
-    def _sgd(self, gradients: Tensor) -> None:
-        if momentum := self._settings.momentum:
-            rows, (velocities,) = list(by_node(gradients)), self._moments
-            torch._foreach_mul_(velocities, momentum)
-            torch._foreach_add_(velocities, rows)
-            if self._settings.nesterov:
-                torch._foreach_add_(rows, velocities, alpha=momentum)
-            else:
-                torch._foreach_copy_(rows, velocities)
-        self._parameters.addcmul_(gradients, self._rate_column, value=-1)
 
-    def _adam(self, gradients: Tensor) -> None:
-        groups = self._rows, by_node(gradients), *self._moments, self._numbers[: len(self._rows)]
-        del self._numbers[: len(self._rows)]
-        beta1, beta2 = self._settings.betas
-        for lr in dict.fromkeys(self._rates):
-            rows, slopes, means, squares, numbers = (
-                [tensor for tensor, rate in zip(group, self._rates, strict=True) if rate == lr]
-                for group in groups
-            )
-            # torch.optim's own entry to this kernel imports the compiler, which takes a second.
-            torch._fused_adam_(
-                rows, slopes, means, squares, [], numbers,
-                lr=lr, beta1=beta1, beta2=beta2, weight_decay=0.0, eps=1e-8, amsgrad=False, maximize=False,
-            )  # fmt: skip
+def take_step(
+    settings: TrainSettings,
+    parameters: Tensor,
+    moments: Sequence[Tensor],
+    pieces: Sequence[Piece],
+    rates: Tensor,
+    numbers: Tensor,
+) -> None:
+    """`numbers` counts each node's steps, this one included. The gradients are overwritten."""
+    if settings.optimizer == "adam":
+        _adam(settings, parameters, moments, pieces, rates, numbers)
+        return
+    for columns, gradient, _ in pieces:
+        if settings.momentum:
+            velocity = moments[0][:, columns]
+            torch.add(gradient, velocity, alpha=settings.momentum, out=velocity)
+            gradient = gradient.add_(velocity, alpha=settings.momentum) if settings.nesterov else velocity
+        parameters[:, columns].addcmul_(gradient, rates, value=-1)
+
+
+def _adam(
+    settings: TrainSettings,
+    parameters: Tensor,
+    moments: Sequence[Tensor],
+    pieces: Sequence[Piece],
+    rates: Tensor,
+    numbers: Tensor,
+) -> None:
+    # The fused kernel takes one rate. Under a schedule it moves zeros at rate 1, and each node scales that.
+    constant = settings.schedule.kind == "constant" and not settings.schedule.warmup
+    moved = parameters if constant else torch.zeros_like(parameters)
+    rows, means, squares = (
+        [row for piece in pieces for row in each[:, piece.columns].unbind()] for each in (moved, *moments)
+    )
+    gradients = [row for piece in pieces for row in piece.gradient.unbind()]
+    steps = [
+        each
+        for piece in pieces
+        for each in (numbers if piece.skipped is None else numbers - piece.skipped).unbind()
+    ]
+    # torch.optim's own entry to this kernel imports the compiler, which takes a second.
+    torch._fused_adam_(
+        rows, gradients, means, squares, [], steps,
+        lr=settings.lr if constant else 1.0, beta1=settings.betas[0], beta2=settings.betas[1],
+        weight_decay=0.0, eps=1e-8, amsgrad=False, maximize=False,
+    )  # fmt: skip
+    if not constant:
+        parameters.addcmul_(moved, rates)

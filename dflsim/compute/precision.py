@@ -8,15 +8,18 @@ import torch
 
 
 @contextmanager
-def exact_arithmetic(device: str) -> Iterator[None]:
-    """Keeps CUDA in float32: by default its convolutions round to TF32."""
-    cudnn: Any = torch.backends.cudnn
-    backends = (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn) if device == "cuda" else ()
-    before = [backend.fp32_precision for backend in backends]
+def cuda_precision(device: str, precision: str) -> Iterator[None]:
+    """By default PyTorch rounds the inputs of convolutions, though not of matrix products, to TF32."""
+    if device != "cuda":
+        yield
+        return
+    # These switches set the newer `fp32_precision` too. Setting only that makes `cudnn.flags()` raise.
+    backends: Any = torch.backends.cuda.matmul, torch.backends.cudnn
+    before = [backend.allow_tf32 for backend in backends]
     for backend in backends:
-        backend.fp32_precision = "ieee"
+        backend.allow_tf32 = precision == "tf32"
     try:
         yield
     finally:
-        for backend, precision in zip(backends, before, strict=True):
-            backend.fp32_precision = precision
+        for backend, allowed in zip(backends, before, strict=True):
+            backend.allow_tf32 = allowed

@@ -52,12 +52,12 @@ class Threads:
         def task(position: int) -> Task:
             return Task(lambda: results.__setitem__(position, function(items[position])))
 
-        self.run([task(position) for position in range(len(items))], threads)
+        self.run([task(position) for position in range(len(items))], threads, len(items))
         return results
 
-    def run(self, tasks: list[Task], threads: int) -> None:
-        """Empties `tasks`: each is let go as soon as it is done, which frees the versions that it read."""
-        schedule = _Schedule(tasks)
+    def run(self, tasks: list[Task], threads: int, lead: int) -> None:
+        """A task also waits for all those that are `lead` or more places before it."""
+        schedule = _Schedule(tasks, lead)
         try:
             for future in [self._pool.submit(schedule.work) for _ in range(min(threads, self.threads))]:
                 future.result()
@@ -66,15 +66,15 @@ class Threads:
 
 
 class _Schedule:
-    def __init__(self, tasks: list[Task]) -> None:
+    def __init__(self, tasks: list[Task], lead: int) -> None:
         self._pending = {position: task.run for position, task in enumerate(tasks)}
         self._followers: list[list[int]] = [[] for _ in tasks]
-        self._waits = [0] * len(tasks)
+        self._waits = [int(position >= lead) for position in range(len(tasks))]
+        self._lead, self._done, self._oldest = lead, [False] * (len(tasks) + 1), 0
         for position, task in enumerate(tasks):
             for earlier in task.after:
                 self._followers[earlier].append(position)
                 self._waits[position] += 1
-        tasks.clear()
         self._ready = [position for position, waits in enumerate(self._waits) if not waits]
         self._changed = threading.Condition()
 
@@ -89,16 +89,23 @@ class _Schedule:
             while (started := self._next(done)) is not None:
                 done = started[0]
                 started[1]()
-                del started
         finally:
             # Either every task has been started, or one has failed and the others must not wait for it.
             self.abandon()
+
+    def _freed_by(self, done: int) -> list[int]:
+        """The tasks that have one thing less to wait for."""
+        self._done[done], oldest = True, self._oldest
+        while self._done[self._oldest]:
+            self._oldest += 1
+        in_reach = range(oldest + self._lead, min(self._oldest + self._lead, len(self._waits)))
+        return [*self._followers[done], *in_reach]
 
     def _next(self, done: int | None) -> tuple[int, Callable[[], Any]] | None:
         with self._changed:
             # A thread goes on with a task that its last one has freed, whose inputs are still in its cache.
             position = None
-            for follower in () if done is None else self._followers[done]:
+            for follower in () if done is None else self._freed_by(done):
                 self._waits[follower] -= 1
                 if not self._waits[follower] and position is None:
                     position = follower

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dflsim.compute.store import Store
-from dflsim.compute.tracing.kernels import Kernels, row_losses
+from dflsim.compute.tracing.direct import row_losses
+from dflsim.compute.tracing.kernels import Kernels
 from dflsim.core.operations import Version
 from dflsim.learning.data import as_inputs
 
@@ -47,7 +48,7 @@ class HeldOut:
         )
         self.count = len(targets)
         size = -(-self.count // -(-self.count // batch_rows))
-        inputs, targets = as_inputs(inputs.to(store.device)), targets.to(store.device)
+        inputs, targets = as_inputs(inputs.to(store.device.place)), targets.to(store.device.place)
         self.batches = list(zip(inputs.split(size), targets.split(size), strict=True))
         self._first_rows = inputs[:BATCH_ROWS], targets[:BATCH_ROWS]
         self.kernel = kernels.get("outputs", size)
@@ -55,7 +56,9 @@ class HeldOut:
     def totals(self, nodes: Sequence[int], vectors: Tensor, counters: Tensor, batches: slice) -> Tensor:
         """For each model, the sum of its losses and then its number of right rows in each class."""
         totals = vectors.new_zeros(len(vectors), 1 + self._classes, dtype=torch.float64)
-        tensors = self._kernels.flat.views(vectors[0] if len(nodes) == 1 else vectors, counters)
+        tensors = self._kernels.flat.views(
+            *((vectors[0], counters[0]) if len(nodes) == 1 else (vectors, counters))
+        )
         for inputs, targets in self.batches[batches]:
             outputs = self._outputs(tensors, inputs, nodes).mT.contiguous()
             if self._classes:
@@ -66,7 +69,7 @@ class HeldOut:
     def _outputs(self, tensors: list[Tensor], inputs: Tensor, nodes: Sequence[int]) -> Tensor:
         kernel = self._kernels.get("outputs", len(inputs))
         inputs = inputs.clone() if kernel.alters_inputs else inputs
-        if len(nodes) > 1 and kernel.many is not None and not kernel.noise:
+        if len(nodes) > 1 and kernel.many is not None and not kernel.draws:
             return kernel.many(*tensors, inputs)[0]
         if len(nodes) > 1:
             return torch.cat(
@@ -75,13 +78,14 @@ class HeldOut:
                     for row, node in enumerate(nodes)
                 ]
             )
-        return self._kernels.evaluate("outputs", nodes[0], tensors, inputs)[None]
+        return self._kernels.evaluate("outputs", nodes[0], tensors, inputs).tensors[0][None]
 
     def gradient(self, node: int, model: Tensor, counters: Tensor) -> Tensor:
-        """On the first rows, in evaluation mode. `model` may be overwritten."""
+        """The gradient on the first rows, in evaluation mode. It may overwrite `model`."""
         inputs, targets = self._first_rows
         batch = inputs.clone(), targets, model.new_full((len(inputs),), 1 / len(inputs))
-        return self._kernels.evaluate("gradient", node, self._kernels.flat.views(model, counters), *batch)
+        views = self._kernels.flat.views(model, counters[0])
+        return torch.cat(list(self._kernels.evaluate("gradient", node, views, *batch).tensors))
 
 
 def consensus_distance(store: Store, models: Sequence[Version]) -> float:

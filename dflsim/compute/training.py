@@ -1,160 +1,145 @@
-"""Local training of one node, or of many as one batch."""
+"""Plans a window's trainings, and runs each task of them."""
 
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
-import torch
-from torch import Tensor
+from numpy.typing import NDArray
 
-from dflsim.compute.cuda_graphs import Replayer
+from dflsim.compute.capture import Captures
+from dflsim.compute.device import Column
+from dflsim.compute.local_training import CORRECTION, MEAN_GRADIENT, MODEL, Batching, LocalTraining
 from dflsim.compute.minibatches import NO_ROW, Minibatches
-from dflsim.compute.optimizers import Optimizer, by_node
+from dflsim.compute.plan import RowsOf, Work
 from dflsim.compute.store import Store
-from dflsim.compute.tracing.kernels import Kernel, Kernels, agree
-from dflsim.core.operations import Train
-from dflsim.core.streams import integer_seed, stream
-from dflsim.learning.augmentation import augment
-from dflsim.learning.data import as_inputs
-from dflsim.learning.training import TrainSettings
+from dflsim.compute.tracing.direct import Purpose
+from dflsim.compute.tracing.kernels import Kernel, Kernels
+from dflsim.core.noise import noise_keys
+from dflsim.core.window import NONE, Integers, Trainings
 
-COUNTERS = "model counters"
+LEAST_CPU_BATCH = 4
 
 
-@dataclass(frozen=True)
-class TrainingData:
-    inputs: Tensor
-    targets: Tensor
-    classes: int
-    augment: Sequence[str]
+def nodes_per_task(kernel: Kernel, store: Store, shared_bytes: int = 0) -> int:
+    if kernel.many is None:
+        return 1
+    fitting = store.device.task_bytes // max(1, kernel.bytes - shared_bytes)
+    return max(1 if store.device.is_card else LEAST_CPU_BATCH, fitting)
 
 
 class Trainer:
     def __init__(
         self,
-        settings: TrainSettings,
-        data: TrainingData,
+        training: LocalTraining,
         minibatches: Minibatches,
         kernels: Kernels,
         store: Store,
         seed: int,
-        lasting_optimizer: bool,
-        replayer: Replayer | None,
+        captures: Captures | None,
     ) -> None:
-        self._settings, self._data, self._minibatches, self._kernels = settings, data, minibatches, kernels
-        self._store, self._seed, self._lasting, self._replayer = store, seed, lasting_optimizer, replayer
-        self._counters = kernels.flat.counter_vector().to(store.device)
-        self.kernel = kernels.get("train", minibatches.size)
-        """For a full batch."""
-        self._pads = self._padding_is_harmless()
+        self._training, self._minibatches, self._kernels = training, minibatches, kernels
+        self._store, self._seed, self._captures = store, seed, captures
+        self._states = {state.name: store.state("node", state) for state in training.state}
+        self._most_nodes = nodes_per_task(training.kernel, store)
+        self._padded = self._purpose_of_padded_batches()
 
-    def _padding_is_harmless(self) -> bool:
-        """Whether rows of weight 0 change nothing, so that one kernel serves every batch size.
+    def _purpose_of_padded_batches(self) -> Purpose | None:
+        """The kernel that rows of weight 0 leave exact, if any. Short batches then split no wave."""
+        size, short = self._minibatches.size, self._minibatches.short_sizes
+        # Masking is slower than PyTorch's own BatchNorm, so it pays only where it keeps a wave together.
+        purposes: list[Purpose] = ["train", "train padded"] if self._training.kernel.many else ["train"]
+        for purpose in purposes:
+            # A single row is a case of its own under BatchNorm.
+            probes = dict.fromkeys([*short[:1], *short[-1:]])
+            if all(self._kernels.pads_exactly(purpose, size, rows) for rows in probes):
+                return purpose
+        return None
 
-        They do change something under BatchNorm, or any other layer that looks across rows.
-        """
-        size, own = self._minibatches.size, self._kernels.flat.view_count
-        if size < 3 or self.kernel.one is None or (short := self._kernels.get("train", 2)).one is None:
+    def work(self, trainings: Trainings) -> Work:
+        store, count = self._store, len(trainings.outs)
+        rows = np.array(
+            list(map(self._minibatches.rows, trainings.nodes.tolist(), trainings.counts.tolist()))
+        )
+        sizes = np.count_nonzero(rows != NO_ROW, axis=2)
+        kinds = (
+            np.zeros(count, np.int64) if self._padded else np.unique(sizes, axis=0, return_inverse=True)[1]
+        )
+        everyone = np.arange(count)
+        return Work(
+            trainings.levels,
+            kinds=2 * kinds.ravel() + (trainings.corrections != NONE),
+            costs=np.ones(count, np.int64),
+            budget=self._most_nodes,
+            reads=[(everyone, trainings.starts), (everyone, trainings.corrections)],
+            writes=[(store.models, trainings.outs), (store.models, trainings.gradients)],
+            prepare=partial(self._prepare, trainings, rows, sizes),
+            scope="node",
+            owners=trainings.nodes,
+        )
+
+    def _prepare(
+        self,
+        trainings: Trainings,
+        rows: NDArray[np.int32],
+        sizes: Integers,
+        order: Integers,
+        _: Integers,
+        rows_of: RowsOf,
+    ) -> Callable[[slice], None]:
+        store, device, models = self._store, self._store.device, self._store.models
+        trainings, sizes = Trainings._make([each[order] for each in trainings]), sizes[order]
+        arrays = {
+            "rows": rows[order],
+            "keys": noise_keys(self._seed, "noise", trainings.nodes, trainings.counts),
+            "rates": trainings.rates.astype(np.float32)[:, None],
+            "counts": trainings.counts.astype(np.float32),
+        }
+        if trainings.flips_labels.any():
+            arrays["flips"] = trainings.flips_labels.astype(bool)
+        columns = {name: Column(array, device) for name, array in arrays.items()}
+        nodes, corrected = Column(trainings.nodes, device), trainings.corrections != NONE
+        starts, outs = (Column(rows_of(ids), device) for ids in (trainings.starts, trainings.outs))
+        if corrected.any():
+            corrections, means = (
+                Column(rows_of(ids), device) for ids in (trainings.corrections, trainings.gradients)
+            )
+        names = list(zip(trainings.nodes.tolist(), trainings.counts.tolist(), strict=True))
+
+        def run(span: slice) -> None:
+            owners, targets = nodes.rows(span), outs.rows(span)
+            given = {MODEL: models.values.take(starts.rows(span), store.layout.length)}
+            if models.values.lends(targets):
+                models.values.put(targets, given[MODEL])
+                given[MODEL] = models.values.take(targets, store.layout.length)
+            given |= {name: matrix.take(owners) for name, matrix in self._states.items()}
+            given |= {name: column[span] for name, column in columns.items()}
+            if corrected[span.start]:
+                given[CORRECTION] = models.values.take(corrections.rows(span), store.layout.length)
+
+            batching = self._batching(sizes[span])
+            if self._captures is not None and self._can_capture(batching, len(names[span])):
+                results = self._captures.call(batching, partial(self._training, batching), given)
+            else:
+                results = self._training(batching, given, names[span])
+
+            models.put(targets, results[MODEL])
+            for name, matrix in self._states.items():
+                matrix.put(owners, results[name])
+            if MEAN_GRADIENT in results:
+                models.put(means.rows(span), results[MEAN_GRADIENT])
+
+        return run
+
+    def _batching(self, sizes: Integers) -> Batching:
+        if self._padded is None:
+            return Batching("train", tuple(sizes[0].tolist()))
+        full = self._minibatches.size
+        needs_masks = self._padded != "train" and sizes.min() < full
+        return Batching(self._padded if needs_masks else "train", (full,) * sizes.shape[1])
+
+    def _can_capture(self, batching: Batching, nodes: int) -> bool:
+        """Only full batches are, since a capture costs as much as many calls."""
+        if set(batching.sizes) != {self._minibatches.size}:
             return False
-        padded, exact = self._kernels.example("train", size, 1), self._kernels.example("train", size, 1)
-        padded[-1][2:] = 0
-        exact[own:] = [tensor[:2] for tensor in exact[own:]]
-        results = self._kernels.try_out(self.kernel, padded), self._kernels.try_out(short, exact)
-        return agree(results[0][: 1 + own], results[1][: 1 + own], 2e-5)
-
-    def batch_key(self, training: Train) -> Hashable:
-        """Trainings can share a batch if their keys are equal."""
-        return None if self._pads else self._minibatches.sizes(training.node, training.count)
-
-    def run(self, trainings: Sequence[Train]) -> None:
-        with self._store.editing(
-            [each.start for each in trainings], [each.out for each in trainings]
-        ) as vectors:
-            self._train(trainings, vectors)
-
-    def _train(self, trainings: Sequence[Train], vectors: Tensor) -> None:
-        """Here and below, tensors have a leading dimension of nodes only if there are several."""
-        store, steps, count = self._store, self._settings.steps, self._store.layout.parameters
-        counters = self.counters([each.node for each in trainings])
-        tensors = self._kernels.flat.views(vectors, counters)
-        optimizer = Optimizer(self._settings, store, trainings, tensors[0], self._lasting)
-        corrections = [each.correction for each in trainings if each.correction is not None]
-        if corrections:
-            correction = store.gather(corrections).view_as(vectors)[..., :count]
-            mean_gradient = vectors.new_zeros(len(trainings), store.layout.length)
-
-        for position, batch in enumerate(self._batches(trainings)):
-            gradients = self._gradients(trainings, position, tensors, batch)
-            optimizer.regularize(gradients)
-            if corrections:
-                mean_gradient[:, :count].add_(gradients.add_(correction), alpha=1 / steps)
-            optimizer.step(gradients)
-
-        if corrections:
-            store.scatter([each.gradient for each in trainings if each.gradient is not None], mean_gradient)
-        for each, row in zip(trainings, by_node(counters), strict=True) if len(self._counters) else ():
-            store.states[each.node][COUNTERS] = row.clone()
-
-    def counters(self, nodes: Sequence[int]) -> Tensor:
-        """A copy."""
-        if not len(self._counters):
-            return self._counters
-        rows = [self._store.states[node].get(COUNTERS, self._counters) for node in nodes]
-        return torch.stack(rows) if len(rows) > 1 else rows[0].clone()
-
-    def _batches(self, trainings: Sequence[Train]) -> Iterator[list[Tensor]]:
-        """For each local step: inputs, targets and row weights."""
-        data, store, nodes = self._data, self._store, len(trainings)
-        rows = np.array([self._minibatches.rows(each.node, each.count) for each in trainings]).swapaxes(0, 1)
-        present = rows != NO_ROW
-        sizes = present.sum(2, keepdims=True)
-        weights = np.divide(present, sizes, dtype=np.float32, order="C")
-        rows = np.where(present, rows, rows[:, :, :1])
-        flipped = np.array([each.flip_labels for each in trainings])
-        for position in range(len(rows)):
-            size = rows.shape[2] if self._pads else sizes.item(position, 0, 0)
-            indices = store.on_device(rows[position, :, :size].ravel())
-            inputs, targets = (
-                as_inputs(data.inputs.index_select(0, indices)),
-                data.targets.index_select(0, indices),
-            )
-            if data.augment:
-                draws = [
-                    rng.random((size, 3), np.float32) for rng in self._streams("augment", trainings, position)
-                ]
-                inputs = augment(inputs, data.augment, store.on_device(np.concatenate(draws)))
-            if flipped.any():
-                flips = store.on_device(flipped.repeat(size)).view(-1, *[1] * (targets.dim() - 1))
-                targets = torch.where(
-                    flips, -targets if targets.dim() > 1 else data.classes - 1 - targets, targets
-                )
-            batch = [inputs, targets, store.on_device(weights[position, :, :size].ravel())]
-            yield batch if nodes == 1 else [tensor.unflatten(0, (nodes, size)) for tensor in batch]
-
-    def _streams(self, purpose: str, trainings: Sequence[Train], *key: int) -> list[np.random.Generator]:
-        return [stream(self._seed, purpose, each.node, each.count, *key) for each in trainings]
-
-    def _gradients(
-        self, trainings: Sequence[Train], position: int, tensors: list[Tensor], batch: list[Tensor]
-    ) -> Tensor:
-        kernel: Kernel = self._kernels.get("train", batch[-1].shape[-1])
-        if len(trainings) > 1 and kernel.many is None:
-            return torch.stack(
-                [
-                    self._gradients([each], position, [t[node] for t in tensors], [t[node] for t in batch])
-                    for node, each in enumerate(trainings)
-                ]
-            )
-        if kernel.one is None:
-            seed = integer_seed(self._seed, "noise", trainings[0].node, trainings[0].count, position)
-            return self._kernels.eager("train", trainings[0].node, seed, *tensors, *batch)[0]
-        noise = []
-        for site, law in enumerate(kernel.noise):
-            draws = [law.draw(rng) for rng in self._streams("noise", trainings, position, site)]
-            noise.append(self._store.on_device(draws[0] if len(trainings) == 1 else np.array(draws)))
-        function = kernel.one if len(trainings) == 1 else kernel.by_count.get(len(trainings), kernel.many)
-        assert function is not None
-        arguments = [*tensors, *batch, *noise]
-        if self._replayer is None:
-            return function(*arguments)[0]
-        return self._replayer.call(function, arguments, len(trainings), changing=range(1, len(tensors)))
+        traced = self._kernels.get(batching.purpose, self._minibatches.size).one is not None
+        return traced and (self._store.device.is_card or nodes == self._most_nodes)

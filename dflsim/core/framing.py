@@ -17,14 +17,18 @@ def pack(arrived: NDArray[np.bool_]) -> int:
     return int.from_bytes(np.packbits(arrived, bitorder="little").tobytes(), "little")
 
 
-def unpack(masks: Sequence[int], chunks: int) -> NDArray[np.bool_]:
-    """A row of booleans per mask."""
+def packed_rows(masks: Sequence[int], chunks: int) -> NDArray[np.uint8]:
+    """A row of bytes for each mask, with chunk 0 in the lowest bit of the first."""
+    width = (chunks + 7) // 8
     if chunks <= 64:
-        width, packed = 8, np.fromiter(masks, "<u8", len(masks)).view(np.uint8)
-    else:
-        width = (chunks + 7) // 8
-        packed = np.frombuffer(b"".join([mask.to_bytes(width, "little") for mask in masks]), np.uint8)
-    return np.unpackbits(packed.reshape(-1, width), axis=1, count=chunks, bitorder="little").view(bool)
+        return np.fromiter(masks, "<u8", len(masks)).view(np.uint8).reshape(-1, 8)[:, :width]
+    joined = bytearray().join([mask.to_bytes(width, "little") for mask in masks])
+    return np.frombuffer(joined, np.uint8).reshape(-1, width)
+
+
+def unpack(masks: Sequence[int], chunks: int) -> NDArray[np.bool_]:
+    """A row of booleans for each mask."""
+    return np.unpackbits(packed_rows(masks, chunks), axis=1, count=chunks, bitorder="little").view(bool)
 
 
 def spread(bits: int, places: int) -> int:
@@ -41,14 +45,26 @@ class Section(NamedTuple):
     header_bytes: int = 0
 
 
+class Form(NamedTuple):
+    """What a version holds: so many values and, if it is sparse, the coordinate of each."""
+
+    length: int
+    sparse: bool = False
+
+
 class Framing:
     """The chunks of one kind of message."""
 
     def __init__(self, sections: Sequence[Section], chunk_bytes: int, sparse: bool = False) -> None:
-        entries, sizes = [], []
+        entries, sizes, first = [], [], 0
+        self.sections: list[tuple[slice, int, int]] = []
+        """For each section that has entries: its chunks, the entries in a full one, and its entries."""
         for section in sections:
             capacity = (chunk_bytes - section.header_bytes) * 8 // section.entry_bits
             held = np.minimum(capacity, section.entries - np.arange(0, section.entries, capacity))
+            if section.entries:
+                self.sections.append((slice(first, first + len(held)), int(held[0]), section.entries))
+            first += len(held)
             entries.append(held)
             sizes.append(section.header_bytes + (held * section.entry_bits + 7) // 8)
         self.entries: NDArray[np.int64] = np.concatenate(entries)
@@ -58,6 +74,7 @@ class Framing:
         self.complete = (1 << self.chunks) - 1
         self.sparse = sparse
         """Whether the coordinates in a chunk change from message to message."""
+        self.form = Form(int(self.entries.sum()), sparse)
 
     @cached_property
     def _masks_by_size(self) -> list[tuple[int, int]]:
@@ -66,19 +83,6 @@ class Framing:
     def size_of(self, mask: int) -> int:
         """The bytes of these chunks."""
         return sum([size * (mask & chunks).bit_count() for size, chunks in self._masks_by_size])
-
-    def arrived(self, mask: int) -> NDArray[np.bool_]:
-        """For each entry, whether its chunk arrived."""
-        return np.repeat(unpack([mask], self.chunks)[0], self.entries)
-
-    def positions(self, masks: Sequence[int]) -> tuple[NDArray[np.int64], list[int]]:
-        """Of the entries that arrived, message after message, and how many each message has."""
-        kept = unpack(masks, self.chunks) * self.entries
-        counts = kept.sum(1)
-        shifts = np.cumsum(self.entries - kept, 1) - (np.cumsum(counts) - counts)[:, None]
-        positions = np.repeat(shifts, kept.ravel())
-        positions += np.arange(len(positions))
-        return positions, counts.tolist()
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ import numpy as np
 
 from dflsim.core.framing import Framing
 from dflsim.core.messages import SECOND, Message, Payload
-from dflsim.core.operations import Program, Train, Version
+from dflsim.core.noise import NoiseKey
+from dflsim.core.operations import Program, Version
 from dflsim.core.streams import stream
 
 Observer = Callable[[int, Sequence[Message], Any], None]
@@ -49,12 +50,23 @@ class Node:
         """For a rule's random choices."""
         return stream(self.seed, "aggregator", self.index)
 
-    def training(self, start: Version, correction: Version | None = None) -> Train:
-        return self.program.train(self.index, self.step - 1, self.lr, start, self.flips_labels, correction)
+    def noise(self, purpose: str) -> NoiseKey:
+        """This step's random numbers, as an argument of a function."""
+        return NoiseKey(self.seed, purpose, self.index, self.step)
 
     def train(self, start: Version) -> Version:
         """The model after this step's local training."""
-        return self.training(start).out if self.samples else start
+        if not self.samples:
+            return start
+        return self.program.train(self.index, self.step - 1, self.lr, start, self.flips_labels, None)[0]
+
+    def train_corrected(self, start: Version, correction: Version) -> tuple[Version, Version]:
+        """The same with `correction` added to every gradient, and the mean of those corrected gradients."""
+        end, mean = self.program.train(
+            self.index, self.step - 1, self.lr, start, self.flips_labels, correction
+        )
+        assert mean is not None
+        return end, mean
 
     def claim(self, model: Version) -> Version:
         """What the node says that its model is."""

@@ -28,10 +28,15 @@ def integer_seed(seed: int, purpose: str, *key: int) -> int:
     return int(_HashedKey(seed, purpose, *key).generate_state(1)[0])
 
 
-def uniforms(seed: int, purpose: str, keys: NDArray[np.int64]) -> NDArray[np.float64]:
-    """One number in (0, 1) per key, whichever other keys are asked for (SplitMix64)."""
+def hashes(seed: int, purpose: str, keys: NDArray[np.int64]) -> NDArray[np.uint64]:
+    """64 random bits for each key, whichever other keys are asked for (SplitMix64)."""
     start = _HashedKey(seed, purpose).generate_state(1, np.uint64)
     bits = start + keys.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
         bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
-    return ((bits >> np.uint64(12)) + 0.5) / 2.0**52
+    return bits
+
+
+def uniforms(seed: int, purpose: str, keys: NDArray[np.int64]) -> NDArray[np.float64]:
+    """One number in (0, 1) for each key."""
+    return ((hashes(seed, purpose, keys) >> np.uint64(12)) + 0.5) / 2.0**52

@@ -44,6 +44,7 @@ class Gossip(Simulation):
             del payload
             if self._together:
                 yield timeline.after(0, AGGREGATION + index)
+                self._name_occasion(agent.node)
             agent.aggregate()
 
     def _evaluations(self) -> Process:

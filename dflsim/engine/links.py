@@ -6,11 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from dflsim.core.framing import Framing, spread
+import numpy as np
+
+from dflsim.core.framing import Framing, spread, unpack
 from dflsim.core.messages import SECOND, Message, Payload, nanoseconds
 from dflsim.core.streams import stream
 from dflsim.engine.timeline import DELIVERY, Log, Timeline
-from dflsim.network.network import Losses, Network
+from dflsim.network.losses import Losses
+from dflsim.network.network import Network
 
 
 class Receiver(Protocol):
@@ -90,7 +93,10 @@ class Link:
         """The mask of the chunks that get through, and the nanoseconds that all tries take."""
         self.messages += 1
         self.bytes_sent += framing.size
-        bits = self._losses.take(framing.chunks, now)
+        losses = self._losses
+        bits = losses.take(
+            framing.chunks, self._times(framing, framing.complete, now) if losses.needs_times else 0.0
+        )
         duration = 0 if self._instant else self._airtime(framing.size)
         tries = 1
         while tries < self._tries and (missing := framing.complete ^ bits):
@@ -98,9 +104,17 @@ class Link:
             size = framing.size_of(missing)
             self.bytes_sent += size
             duration += 2 * self._latency
-            bits |= spread(self._losses.take(missing.bit_count(), now + duration), missing)
+            times = self._times(framing, missing, now + duration) if losses.needs_times else 0.0
+            bits |= spread(losses.take(missing.bit_count(), times), missing)
             duration += self._airtime(size)
         return bits, duration
+
+    def _times(self, framing: Framing, chunks: int, now: int) -> Any:
+        """When each of these chunks goes on the air, in seconds."""
+        if self._bandwidth == math.inf:
+            return now / SECOND
+        sizes = framing.sizes[unpack([chunks], framing.chunks)[0]]
+        return (now + np.rint((np.cumsum(sizes) - sizes) * (8 * SECOND / self._bandwidth))) / SECOND
 
     def _airtime(self, size: int) -> int:
         return round(size * 8 * SECOND / self._bandwidth)

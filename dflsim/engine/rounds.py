@@ -61,7 +61,7 @@ class Rounds(Simulation):
         messages = sorted(
             self._inbox.read(timeline.now), key=lambda message: (message.link, message.sequence)
         )
-        self.position = number
+        self.position, self._coordinator.program.occasion = number, ("round", number)
         weights = self._coordinator.aggregate(messages, self._participants, self.plan.learning_rate(number))
         if (observer := self.nodes[0].observer) is not None:
             observer(self.network.node_count, messages, weights)

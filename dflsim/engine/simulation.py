@@ -1,7 +1,7 @@
 """What gossip and server rounds have in common: hosts, links, outages and windows."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -24,7 +24,6 @@ class Plan:
     learning_rate: Callable[[int], float]
     queue: int | None
     """Messages that may wait at a busy link; None keeps the newest only."""
-    window_steps: int
 
 
 class Simulation:
@@ -33,10 +32,10 @@ class Simulation:
 
     def __init__(self, network: Network, setup: Setup, plan: Plan, receivers: Sequence[Receiver]) -> None:
         self.network, self.nodes, self.plan = network, setup.nodes, plan
-        self.timeline, self._log = Timeline(), Log()
+        self.timeline, self.log = Timeline(), Log()
         self.position = 0
-        """Of the latest step or evaluation."""
-        self._evaluate = self._finished = False
+        """The time in ns, or the round's number, of the latest step or evaluation."""
+        self._evaluate = self.finished = False
 
         clocks = zip(network.clock_offset.tolist(), network.clock_drift.tolist(), strict=True)
         self.hosts = [Host(nanoseconds(offset), drift) for offset, drift in clocks]
@@ -48,7 +47,7 @@ class Simulation:
         for index, (source, target, losses) in enumerate(ends):
             hosts = self.hosts[source], self.hosts[target]
             link = Link(
-                self.timeline, self._log, network, index, losses, *hosts, receivers[target], plan.queue
+                self.timeline, self.log, network, index, losses, *hosts, receivers[target], plan.queue
             )
             self.links.append(link)
             link.source.out_links.append(link)
@@ -58,18 +57,15 @@ class Simulation:
         for index, outages in network.link_outages().items():
             self.timeline.process(self._outages(outages, partial(self._switch_link, self.links[index])))
 
-    def windows(self) -> Iterator[tuple[Log, bool]]:
-        """Pauses where the scenario alone decides, and yields the log and whether to evaluate."""
-        log, step, limit = self._log, self.timeline.step, self.plan.window_steps
-        while not self._finished:
-            self._evaluate = False
-            while not self._evaluate and len(log.steps) < limit:
-                step()
-            yield log, self._evaluate
-            log.clear()
+    def run_window(self, steps: int) -> bool:
+        """Runs until the log holds this many steps or it is time to evaluate. Returns whether it is."""
+        logged, step, self._evaluate = self.log.steps, self.timeline.step, False
+        while not self._evaluate and len(logged) < steps:
+            step()
+        return self._evaluate
 
     def models(self) -> list[Version]:
-        """Each worker's model, as of its last aggregation."""
+        """Each node's model, as of its last aggregation."""
         raise NotImplementedError
 
     def rates(self) -> dict[int, float]:
@@ -80,14 +76,18 @@ class Simulation:
         return [payload for link in self.links for payload in link.in_flight()]
 
     def _begin_step(self, node: Node, now: int, position: int) -> None:
-        self._log.steps.append((now, node.index))
+        self.log.steps.append((now, node.index))
         self.position = position
         node.step += 1
+        self._name_occasion(node)
         node.clock = self.hosts[node.index].clock(now)
         node.lr, node.progress = self.plan.learning_rate(position), position / self.plan.horizon
 
+    def _name_occasion(self, node: Node) -> None:
+        node.program.occasion = "node", node.index, "step", node.step
+
     def _pause_to_evaluate(self, position: int) -> None:
-        self.position, self._evaluate, self._finished = position, True, position == self.plan.horizon
+        self.position, self._evaluate, self.finished = position, True, position == self.plan.horizon
 
     def _outages(self, outages: Outages, switch: Callable[[bool], None]) -> Process:
         for outage in outages:

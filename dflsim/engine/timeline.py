@@ -17,6 +17,9 @@ AGGREGATION = 1 << 32
 """Plus the node's index, where ties aggregate together."""
 EVALUATION = 1 << 33
 
+Transfer = tuple[int, int, int, int, Payload]
+"""A transmission that has ended: link, time sent, time of arrival, mask (0 if lost) and payload."""
+
 Process = Generator[simpy.Event, Any, None]
 
 
@@ -39,8 +42,11 @@ class Log:
 
     steps: list[tuple[int, int]] = field(default_factory=list)
     """Time and node."""
-    transfers: list[tuple[int, int, int, int, Payload]] = field(default_factory=list)
-    """Each transmission that has ended: link, time sent, time of arrival, mask (0 if lost) and payload."""
+    transfers: list[Transfer] = field(default_factory=list)
+
+    def deliveries(self) -> list[Transfer]:
+        """The transfers of models of which anything arrived."""
+        return [each for each in self.transfers if each[3] and not each[4].auxiliary]
 
     def clear(self) -> None:
         self.steps.clear()

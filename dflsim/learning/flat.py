@@ -4,6 +4,7 @@ import pickle
 import random
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,23 +16,7 @@ from dflsim.core.streams import integer_seed
 from dflsim.errors import InputError
 from dflsim.learning.data import DataShape
 from dflsim.learning.models import Model
-
-
-@contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seeds every global generator that a user's model might draw from, and restores them afterwards."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        torch.default_generator.manual_seed(seed)
-        if device.type == "cuda":
-            torch.cuda.manual_seed(seed)
-        random.seed(seed)
-        np.random.seed(seed)  # noqa: NPY002
-        try:
-            yield
-        finally:
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)  # noqa: NPY002
+from dflsim.learning.modules import seeded
 
 
 def build_module(model: Model, shape: DataShape, seed: int, key: int = 0) -> nn.Module:
@@ -43,38 +28,39 @@ def build_module(model: Model, shape: DataShape, seed: int, key: int = 0) -> nn.
         return model.build(shape).float()
 
 
-def measure_layout(model: Model, shape: DataShape, chunk_bytes: int) -> Layout:
-    """The model's sizes, found without allocating it where that is possible."""
-    try:
-        with torch.device("meta"):
-            return FlatModule(build_module(model, shape, 0)).layout(chunk_bytes)
-    except (RuntimeError, TypeError):
-        # Its constructor needs real values.
-        return FlatModule(build_module(model, shape, 0)).layout(chunk_bytes)
+def same_values(first: Tensor, second: Tensor) -> bool:
+    return first.shape == second.shape and torch.allclose(first, second, 0, 0, equal_nan=True)
 
 
 class FlatModule:
-    """Trained parameters and stored float buffers travel, in that order.
+    """Trained parameters and the stored float buffers that are not among `constants` travel, in that order.
 
     Integer buffers, such as BatchNorm's counters, stay with each node. Frozen parameters and all other
     buffers are constants that every node shares.
     """
 
-    def __init__(self, module: nn.Module) -> None:
+    def __init__(self, module: nn.Module, constants: frozenset[str] = frozenset()) -> None:
         if any(map(nn.parameter.is_lazy, module.parameters())):
             raise InputError("model: lazy layers have no size until they are called; give their input sizes")
         self.module = module
-        stored = module.state_dict().keys()
+        self.constants = constants
+        stored = module.state_dict().keys() - constants
         buffers = {name: buffer for name, buffer in module.named_buffers() if name in stored}
         self.parameters = {name: each for name, each in module.named_parameters() if each.requires_grad}
         self.statistics = {name: each for name, each in buffers.items() if each.is_floating_point()}
         self.counters = {name: each for name, each in buffers.items() if each.dtype == torch.int64}
         self.travelling: dict[str, Tensor] = {**self.parameters, **self.statistics}
         self.names = [*self.travelling, *self.counters]
+        places = [name.rpartition(".") for name in self.names]
+        self._homes = [(module.get_submodule(path), name) for path, _, name in places]
         self.view_count = 1 + len(self.statistics) + len(self.counters)
         self.parameter_count = sum(each.numel() for each in self.parameters.values())
         if not self.parameter_count:
             raise InputError("model: it has no parameters to train")
+        self.dtype = next(iter(self.parameters.values())).dtype
+        ends = np.cumsum([0, *(each.numel() for each in self.parameters.values())]).tolist()
+        self.spans = [slice(*pair) for pair in pairwise(ends)]
+        """Where each parameter lies in the vector."""
 
     def layout(self, chunk_bytes: int) -> Layout:
         return Layout(
@@ -98,10 +84,38 @@ class FlatModule:
         """A view for each of `names`."""
         return [*_split(views[0], self.parameters), *views[1:]]
 
-    def call(self, tensors: Sequence[Tensor], inputs: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """The outputs, and the tensors as the module left them: it may have put others in their place."""
-        named = dict(zip(self.names, tensors, strict=True))
-        return torch.func.functional_call(self.module, named, (inputs,)), list(named.values())
+    @contextmanager
+    def holding(self, views: Sequence[Tensor]) -> Iterator[None]:
+        """Points the module's own tensors at these, which then get any change that it makes to them.
+
+        Its parameters stay the same objects, so their hooks and ties hold.
+        """
+        own, lent = [*self.travelling.values(), *self.counters.values()], self.unflattened(views)
+        kept = [each.data for each in own]
+        for tensor, values in zip(own, lent, strict=True):
+            tensor.data, tensor.grad = values, None
+        try:
+            yield
+            for (layer, name), values in zip(self._homes, lent, strict=True):
+                if (successor := getattr(layer, name)).data_ptr() != values.data_ptr():
+                    values.copy_(successor.detach())
+        finally:
+            for (layer, name), tensor, values in zip(self._homes, own, kept, strict=True):
+                tensor.data, tensor.grad = values, None
+                if getattr(layer, name) is not tensor:
+                    setattr(layer, name, tensor)
+
+    @contextmanager
+    def guarding_constants(self) -> Iterator[None]:
+        """All nodes share the constants, so a model must not change one after all."""
+        before = {name: self.module.get_buffer(name).clone() for name in self.constants}
+        yield
+        for name, value in before.items():
+            if not same_values(self.module.get_buffer(name), value):
+                raise InputError(
+                    f"model: the buffer {name} changes only now and then, so it was taken for a constant; "
+                    f"to make it travel, write to it at each call: `{name.rpartition('.')[2]}.add_(0)`"
+                )
 
     def hidden_state(self) -> list[Any]:
         """Changes with anything that the module keeps outside `names`, as far as that can be seen."""

@@ -13,9 +13,9 @@ from dflsim.components import Component
 from dflsim.config import reads
 from dflsim.config.fingerprints import fingerprint
 from dflsim.errors import InputError
-from dflsim.learning.copying import copy_module
 from dflsim.learning.data import DataShape
 from dflsim.learning.keywords import check_keywords
+from dflsim.learning.modules import copy_module
 
 
 class Model(Component, family="model"):
@@ -53,7 +53,7 @@ class Model(Component, family="model"):
 
 class _AsFloat(nn.Module):
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
-        return rows.float()
+        return rows.float().flatten(1)
 
 
 def _flat_inputs(shape: DataShape) -> list[nn.Module]:

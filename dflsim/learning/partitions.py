@@ -34,7 +34,7 @@ class Partition(Component, family="partition"):
 
     def check(self, shape: DataShape, nodes: int) -> None:
         """Refuse, before any data are read, what `owners` could not do."""
-        if self.needs_labels and shape.regression:
+        if self.needs_labels and shape.task != "classes":
             raise InputError(
                 f"data.partition: {self.kind} divides by class, and these data have none; use iid"
             )
@@ -43,6 +43,8 @@ class Partition(Component, family="partition"):
     def from_shorthand(cls, value: Any) -> Any:
         if not isinstance(value, dict) and str(value).lower().endswith((".npy", ".csv")):
             return {"kind": "file", "path": value}
+        if not isinstance(value, dict) and str(value).lower().endswith(".json"):
+            return {"kind": "json", "path": value}
         return super().from_shorthand(value)
 
 

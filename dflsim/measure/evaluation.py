@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import compress
 from numbers import Real
 from typing import Any
@@ -14,6 +15,7 @@ from torch import Tensor, nn
 from dflsim.compute.learner import Learner
 from dflsim.core.operations import Version
 from dflsim.errors import InputError
+from dflsim.methods.compression.feedback import RESIDUAL
 
 LEARNING_FIGURES = (
     *("accuracy", "accuracy_std", "accuracy_min", "accuracy_max"),
@@ -96,8 +98,38 @@ def score_models(
         scores = learner.score(models, learner.validation)
         figures["val_accuracy"] = float(scores.accuracy[honest].mean())
         figures["val_loss"] = float(scores.loss[honest].mean())
-    figures |= learner.residual_figures(models, np.flatnonzero(honest).tolist())
     return figures, {name: values.tolist() for name, values in by_node.items()}
+
+
+def residual_figures(
+    learner: Learner, models: Sequence[Version], nodes: Sequence[int], mismatch: bool, shared_model: bool
+) -> dict[str, float]:
+    """Means over these nodes, if the method keeps residuals. With a server, clients have a `shared_model`."""
+    store = learner.store
+    if (residuals := store.states.get(("node", RESIDUAL))) is None or not nodes:
+        return {}
+
+    @lru_cache(maxsize=1)
+    def gradient_of(version: Version, node: int) -> Tensor:
+        return gradient_at(node, store.vector(version).clone())
+
+    def gradient_at(node: int, model: Tensor) -> Tensor:
+        return (learner.validation or learner.test).gradient(node, model, learner.counters([node]))
+
+    def mismatch_of(node: int) -> float:
+        shifted, scorer = store.vector(models[node]).clone(), 0 if shared_model else node
+        shifted[: store.layout.parameters] -= residuals.tensor[node]
+        return float(
+            (gradient_at(scorer, shifted) - gradient_of(models[node], scorer)).double().square().sum()
+        )
+
+    norms = learner.threads.call(lambda: residuals.tensor.norm(dim=1)).cpu().numpy()
+    figures = {"residual_norm": float(norms[nodes].mean(dtype=float))}
+    if mismatch:
+        figures["gradient_mismatch"] = float(
+            np.mean(learner.threads.map(mismatch_of, nodes, learner.thread_count))
+        )
+    return figures
 
 
 def has_diverged(first: Mapping[str, float], latest: Mapping[str, float]) -> bool:

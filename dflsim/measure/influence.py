@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dflsim.core.framing import Layout
-from dflsim.core.operations import Operations
 from dflsim.core.streams import stream
+from dflsim.core.window import Window
 
 MOST_BYTES_IN_MEMORY = 2**24
 ARRAYS_PER_WINDOW = 5
@@ -33,22 +33,21 @@ class Influence:
     def close(self) -> None:
         self._record.close()
 
-    def observe(self, operations: Operations) -> None:
-        terms = operations.terms
-        self._linear = self._linear and not operations.applications
-        if not self._linear or not (operations.mixes or operations.trainings):
+    def observe(self, window: Window) -> None:
+        mixes, terms, trained = window.mixes, window.mixes.terms, window.trainings
+        self._linear = self._linear and not window.calls
+        if not self._linear or not (len(mixes.outs) or len(trained.outs)):
             return
         # A training is a term of weight 1: its result is its start plus an update.
-        trained = [(each.out.level, each.out.id, each.start.id, each.node) for each in operations.trainings]
-        trainings = np.array(trained, np.int64).reshape(-1, 4)
-        mixed = np.array([(mix.out.level, mix.out.id) for mix in operations.mixes], np.int64).reshape(-1, 2)
+        trainings = np.column_stack([trained.levels, trained.outs, trained.starts, trained.nodes])
+        mixed = np.column_stack([mixes.levels, mixes.outs])
         ends = np.column_stack([mixed.repeat(terms.counts, 0), terms.models, terms.fills])
         ends = np.vstack([ends, trainings[:, [0, 1, 2, 2]]])
         weights = terms.weights if terms.weights.shape[1] == 1 else terms.weights[:, self._chunks]
         padding = ((0, len(trainings)), (0, 0))
         order = np.argsort(-ends[:, 0], kind="stable")
         levels = ends[order, 0]
-        self._windows.append((self._record.seek(0, 2), operations.first_id))
+        self._windows.append((self._record.seek(0, 2), window.made.start))
         for array in (
             ends[order, 1:],
             np.flatnonzero(np.diff(levels, prepend=-1, append=-1)),

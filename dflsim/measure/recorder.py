@@ -1,6 +1,5 @@
 """Watches the network half of a run, and makes its figures and tables."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,13 +7,14 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
+from dflsim.core.framing import Layout
+from dflsim.core.functions import Tensors
 from dflsim.core.messages import SECOND
-from dflsim.core.operations import Operations, Owner, Program, Tensors
 from dflsim.core.streams import stream
+from dflsim.core.window import Window
 from dflsim.engine.simulation import Simulation
-from dflsim.engine.timeline import Log
 from dflsim.measure.influence import Influence
-from dflsim.measure.link_weights import mixed_shares, tallied_shares
+from dflsim.measure.link_weights import mixed_shares
 from dflsim.measure.traffic import Floats, Traffic, share
 from dflsim.scenario.schema import Scenario
 
@@ -27,14 +27,12 @@ def _mean(values: Floats) -> float:
 
 
 class Recorder:
-    """`computes` says whether the operations are run, which is how sparse messages' coordinates are known."""
-
-    def __init__(self, scenario: Scenario, simulation: Simulation, program: Program, computes: bool) -> None:
-        self._simulation, self._program, self._computes = simulation, program, computes
+    def __init__(self, scenario: Scenario, simulation: Simulation, layout: Layout) -> None:
+        self._simulation = simulation
         self._network, self._with_server = simulation.network, scenario.server is not None
         self._names = np.array(self._network.graph.names, object)
-        links, record, layout = len(simulation.links), scenario.record, program.layout
-        self.traffic = Traffic(links, scenario.compression.framing(layout), program if computes else None)
+        links, record = len(simulation.links), scenario.record
+        self.traffic = Traffic(links, scenario.compression.framing(layout))
         self.influence = Influence(layout, self._network.node_count, record.influence_chunks, scenario.seed)
         self._shares = np.zeros(links)
         self._followed = np.sort(stream(scenario.seed, "followed links").permutation(links)[: record.links])
@@ -45,15 +43,9 @@ class Recorder:
     def now(self) -> float:
         return self._simulation.timeline.now / SECOND
 
-    def observe(self, log: Log) -> Operations:
-        """Ends a window, and returns its operations."""
-        self.traffic.observe(log)
-        # The log would keep every version of the window alive while it is computed.
-        log.clear()
-        operations = self._program.cut()
-        self._shares += mixed_shares(operations.terms, self._program.layout, len(self._shares))
-        self.influence.observe(operations)
-        return operations
+    def observe(self, window: Window) -> None:
+        self._shares += mixed_shares(window.mixes.terms, len(self._shares))
+        self.influence.observe(window)
 
     def _of_links(self, attribute: str) -> NDArray[np.int64]:
         return np.array([getattr(link, attribute) for link in self._simulation.links], np.int64)
@@ -74,12 +66,10 @@ class Recorder:
 
     def figures(self) -> dict[str, Any]:
         """Totals and averages over the run so far."""
-        ages, graph, workers = self._ages(), self._network.graph, self._network.node_count
+        ages, graph, count = self._ages(), self._network.graph, self._network.node_count
         sent = self._of_links("bytes_sent")
         holders = graph.sources if self._with_server else graph.targets
-        by_node = share(
-            np.bincount(holders, ages["chunk_aoi"], workers), np.bincount(holders, minlength=workers)
-        )
+        by_node = share(np.bincount(holders, ages["chunk_aoi"], count), np.bincount(holders, minlength=count))
         return {
             "time": self.now,
             **({"round": self._simulation.position} if self._with_server else {}),
@@ -87,7 +77,7 @@ class Recorder:
             **{name: _mean(values) for name, values in ages.items()},
             "chunk_aoi_std": _mean((by_node - _mean(by_node)) ** 2) ** 0.5,
             "bytes_sent": int(sent.sum()),
-            "bytes_sent_std": float(np.bincount(graph.sources, sent, workers).std()),
+            "bytes_sent_std": float(np.bincount(graph.sources, sent, count).std()),
             "bytes_delivered": int(self.traffic.bytes_delivered.sum()),
         }
 
@@ -122,11 +112,12 @@ class Recorder:
         graph = self._network.graph
         return {"source": self._names[graph.sources[links]], "target": self._names[graph.targets[links]]}
 
-    def links(self, states: Mapping[Owner, Tensors]) -> pd.DataFrame:
+    def links(self, tallies: Floats | None) -> pd.DataFrame:
+        """`tallies` are the shares that methods' functions gave the links, if those were run."""
         simulation, network, traffic = self._simulation, self._network, self.traffic
         shares = self._shares if simulation.link_weights == "mixes" else np.full(len(self._shares), np.nan)
-        if simulation.link_weights == "tallies" and self._computes:
-            shares = tallied_shares(states, network.graph)
+        if simulation.link_weights == "tallies" and tallies is not None:
+            shares = tallies
         steps = np.array([*(node.step for node in simulation.nodes), simulation.position])
         return pd.DataFrame(
             {

@@ -1,21 +1,22 @@
 """Byzantine nodes. They train and aggregate like the others, and lie in what they send."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import ClassVar
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor
 
 from dflsim.components import Component
-from dflsim.core.devices import on_device
+from dflsim.core.functions import Arrivals, Function, Tensors
 from dflsim.core.node import Node
-from dflsim.core.operations import Tensors, Version
-from dflsim.core.streams import stream, uniforms
+from dflsim.core.noise import Noise
+from dflsim.core.operations import Received, Version
+from dflsim.core.streams import uniforms
 from dflsim.errors import InputError, suggestion
+from dflsim.methods.compression.packets import with_statistics
 
 
 class Attack(Component, family="attack"):
@@ -43,25 +44,29 @@ class Attack(Component, family="attack"):
             raise InputError("attack: no honest node is left")
         return attacks
 
-    def recruit(self, node: Node, honest_models: Callable[[], list[Version]]) -> None:
-        def lie(node: Node, model: Version) -> Version:
-            rng = stream(node.seed, "attack", node.index, node.step)
-            forge = partial(self._forge, node.program.layout.parameters, rng)
-            return node.program.apply(
-                node.index, forge, [model, *(honest_models() if self.omniscient else [])]
-            )[0]
+    def recruit(self, attackers: Sequence[Node], honest_models: Callable[[], list[Version]]) -> None:
+        program = attackers[0].program
+        forging = Function(
+            "forged model", partial(self._forge, program.layout.parameters), [program.model_form]
+        )
 
-        node.lie = lie
+        def lie(node: Node, model: Version) -> Version:
+            honest = list(map(program.whole, honest_models())) if self.omniscient else []
+            shown = Received(honest, program.layout.dense)
+            return program.apply(forging, node.index, model, shown, node.noise("attack"))[0]
+
+        for node in attackers:
+            node.lie = lie
 
     def _forge(
-        self, parameters: int, rng: np.random.Generator, _: Tensors, model: Tensor, *honest: Tensor
-    ) -> tuple[Tensor]:
+        self, parameters: int, _: Tensors, models: Tensor, shown: Arrivals, noise: Noise
+    ) -> tuple[Tensors, list[Tensor]]:
+        honest = shown.values[:, :parameters].unflatten(0, (len(models), len(shown.values) // len(models)))
         # Statistics stay honest: a negative variance would end any run, whatever the defence.
-        forged = self.corrupt(model[:parameters], [each[:parameters] for each in honest], rng)
-        return (torch.cat([forged, model[parameters:]]),)
+        return {}, [with_statistics(self.corrupt(models[:, :parameters], honest, noise), models, parameters)]
 
-    def corrupt(self, model: Tensor, honest: list[Tensor], rng: np.random.Generator) -> Tensor:
-        """The parameters to send in place of `model`."""
+    def corrupt(self, models: Tensor, honest: Tensor, noise: Noise) -> Tensor:
+        """Each attacker's forged parameters. `honest` is attackers by honest nodes by parameters."""
         raise NotImplementedError
 
 
@@ -78,8 +83,8 @@ class SignFlip(Attack, kind="sign_flip"):
     scale: float = Field(1.0, gt=0)
     """Multiplies the negated model."""
 
-    def corrupt(self, model: Tensor, honest: list[Tensor], rng: np.random.Generator) -> Tensor:
-        return -self.scale * model
+    def corrupt(self, models: Tensor, honest: Tensor, noise: Noise) -> Tensor:
+        return -self.scale * models
 
 
 class Gaussian(Attack, kind="gaussian"):
@@ -88,16 +93,16 @@ class Gaussian(Attack, kind="gaussian"):
     sigma: float = Field(1.0, ge=0)
     """The noise's deviation, per parameter."""
 
-    def corrupt(self, model: Tensor, honest: list[Tensor], rng: np.random.Generator) -> Tensor:
-        noise = on_device(rng.standard_normal(len(model), np.float32), model.device)
-        return model.add(noise, alpha=self.sigma)
+    def corrupt(self, models: Tensor, honest: Tensor, noise: Noise) -> Tensor:
+        return models.add(noise.normal(models.shape[1]), alpha=self.sigma)
 
 
 class LabelFlip(Attack, kind="label_flip"):
     """Trains on class `classes - 1 - label`, or on the negated target of a regression."""
 
-    def recruit(self, node: Node, honest_models: Callable[[], list[Version]]) -> None:
-        node.flips_labels = True
+    def recruit(self, attackers: Sequence[Node], honest_models: Callable[[], list[Version]]) -> None:
+        for node in attackers:
+            node.flips_labels = True
 
 
 class Alie(Attack, kind="alie"):
@@ -108,7 +113,6 @@ class Alie(Attack, kind="alie"):
     z: float = 1.0
     """Deviations to subtract."""
 
-    def corrupt(self, model: Tensor, honest: list[Tensor], rng: np.random.Generator) -> Tensor:
-        models = torch.stack(honest)
-        mean = models.mean(0)
-        return mean - self.z * models.sub_(mean).square_().mean(0).sqrt_()
+    def corrupt(self, models: Tensor, honest: Tensor, noise: Noise) -> Tensor:
+        mean = honest.mean(1)
+        return mean - self.z * (honest - mean[:, None]).square_().mean(1).sqrt_()

@@ -6,23 +6,21 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
-from dflsim.components import Component
+from dflsim.components import Component, plugin_of
 from dflsim.core.framing import Framing
+from dflsim.core.functions import Scope
 from dflsim.core.messages import Message, Payload
 from dflsim.core.node import Node
-from dflsim.core.operations import Owner, Program, Tensors, Version
-from dflsim.core.streams import stream
+from dflsim.core.operations import Program, Version
 from dflsim.methods.compression import Compressor, Feedback
 from dflsim.methods.compression.feedback import NoFeedback
 from dflsim.methods.inbox import Inbox
 from dflsim.network.graph import Graph
 
-SERVER = "server"
-"""The owner of the server's state."""
-
-LINK_SHARES = "link shares"
-"""The name of a tally in a receiver's state: the shares of each in-link, summed over steps."""
+SERVER = 0
+"""The owner of the server's state, in the scope "server"."""
 
 LinkWeights = Literal["mixes", "tallies", "unknown"]
 """Where the links' `weight` can be read from."""
@@ -42,14 +40,12 @@ class Setup:
     """Of the compressor's messages."""
     local_steps: int
     server_lr: float
+    has_outages: bool
+    """Whether agents may be told to `forget` a link."""
 
     @property
     def feedback(self) -> Feedback:
         return self.compressor.feedback or NoFeedback()
-
-
-def compression_stream(node: Node) -> np.random.Generator:
-    return stream(node.seed, "compression", node.index, node.step)
 
 
 class Agent:
@@ -107,8 +103,8 @@ class Probe:
     agents: Sequence[Agent]
     in_flight: Callable[[], Sequence[Payload]]
     """A payload comes once for each link on which it is waiting or under way."""
-    states: Mapping[Owner, Tensors]
-    """Empty if nothing is trained."""
+    states: Mapping[tuple[Scope, str], Tensor]
+    """Each declared state that has been used, with a row for each owner. Empty if nothing is trained."""
     node_count: int
 
 
@@ -121,7 +117,8 @@ class Aggregator(Component, family="aggregator"):
     takes_feedback: ClassVar[bool] = True
     """False for methods with their own memory of what compression left out."""
     models_per_link: ClassVar[int] = 0
-    models_per_client: ClassVar[int] = 0
+    models_per_link_under_outages: ClassVar[int] = 0
+    models_per_node: ClassVar[int] = 0
     """What the method stores, for the estimate of memory."""
 
     def agents(self, setup: Setup) -> Sequence[Agent]:
@@ -133,6 +130,11 @@ class Aggregator(Component, family="aggregator"):
     def objection(self, compressor: Compressor, with_server: bool) -> str | None:
         """Why the method has no meaning with this compressor, if it has none."""
         return None if compressor.kind == "none" else "it exchanges whole models"
+
+    @property
+    def may_read_samples(self) -> bool:
+        """Whether its weights in gossip may depend on how many rows the nodes have."""
+        return plugin_of(self) is not None
 
     def works(self, with_server: bool) -> bool:
         entry = "coordinator" if with_server else "agents"

@@ -1,8 +1,8 @@
 """Channels decide which chunks a link loses."""
 
-import bisect
 import math
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
@@ -11,9 +11,13 @@ from pydantic import Field, model_validator
 
 from dflsim.components import Component, InputFile
 from dflsim.config.quantities import LinkShare, Quantity, Within, draw
+from dflsim.config.tables import Meanings
 from dflsim.errors import InputError
-from dflsim.network.files import read_delivery_trace
+from dflsim.network.files import replayed_links
 from dflsim.network.graph import Graph
+
+LOOKAHEAD_CHUNKS = 512
+"""Drawing about this many chunks at once hides the cost of a draw when messages are small."""
 
 
 def link_keys(graph: Graph) -> NDArray[np.int64]:
@@ -30,18 +34,24 @@ class LinkState:
     loss: float
     """This link's mean loss."""
     rng: np.random.Generator = field(init=False)
-    time: float = 0.0
-    """True time in seconds, kept up to date if the channel is `time_varying`."""
     memory: dict[str, Any] = field(default_factory=dict)
     """Lasts from one call to the next."""
+    time_was_read: bool = field(default=False, init=False)
+    _time: float = field(default=0.0, init=False)
+
+    @property
+    def time(self) -> float:
+        """When the chunks go on the air, in true seconds."""
+        self.time_was_read = True
+        return self._time
 
 
 class Channel(Component, family="channel"):
     """A loss process, run separately on each link."""
 
     default_kind = "bernoulli"
-    time_varying: ClassVar[bool] = False
-    """Whether `arrivals` reads `link.time`. If not, it is asked for many messages' chunks at once."""
+    time_varying: ClassVar[bool | None] = None
+    """Whether `arrivals` reads `link.time`. With None, that is found out as it runs."""
 
     loss: LinkShare = 0.0
     """Mean share of chunks lost. It acts independently of any loss in the graph's file."""
@@ -60,9 +70,42 @@ class Channel(Component, family="channel"):
         """Whether each of the link's next chunks arrives."""
         raise NotImplementedError
 
+    def checked_arrivals(self, link: LinkState, chunks: int) -> NDArray[np.bool_]:
+        arrived = np.asarray(self.arrivals(link, chunks))
+        if arrived.shape != (chunks,) or arrived.dtype != bool:
+            raise InputError(f"channel: arrivals() must return {chunks} booleans, one for each chunk")
+        return arrived
+
+    def arrivals_at(self, link: LinkState, times: NDArray[np.float64]) -> NDArray[np.bool_]:
+        """Whether each chunk arrives, given when it goes on the air. Override it to answer in one call."""
+        answers = []
+        for link._time, chunks in groupby(times.tolist()):
+            answers.append(self.checked_arrivals(link, len(list(chunks))))
+        return np.concatenate(answers)
+
+    def lookahead(self, chunks: int) -> int:
+        """How many chunks to ask for when this many are needed, if the time does not matter."""
+        return max(chunks, LOOKAHEAD_CHUNKS)
+
+    def expected_losses(self, links: list[LinkState], duration: float | None) -> NDArray[np.float64]:
+        """Each link's mean loss over a run of this duration, which a run with a server does not know."""
+        return np.array([link.loss for link in links])
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        # A subclass with arrivals of its own may read the time, although its parent's did not.
+        if "arrivals" in vars(cls) and "time_varying" not in vars(cls) and cls.time_varying is False:
+            cls.time_varying = None
+
 
 class Bernoulli(Channel, kind="bernoulli"):
     """Each chunk is lost on its own."""
+
+    time_varying = False
+
+    def lookahead(self, chunks: int) -> int:
+        """Its draws do not depend on how they are cut up, so large messages can share one too."""
+        return max(min(16 * chunks, 2**14), chunks, LOOKAHEAD_CHUNKS)
 
     def arrivals(self, link: LinkState, chunks: int) -> NDArray[np.bool_]:
         return link.rng.random(chunks, np.float32) >= link.loss
@@ -70,6 +113,8 @@ class Bernoulli(Channel, kind="bernoulli"):
 
 class GilbertElliott(Channel, kind="gilbert_elliott"):
     """Losses come in bursts: a chain that loses every chunk in its bad state and none in its good one."""
+
+    time_varying = False
 
     burst: float = Field(10.0, ge=1, le=1e9)
     """Mean number of chunks lost in a row. It must be at least loss / (1 - loss)."""
@@ -108,6 +153,8 @@ class Rayleigh(Channel, kind="rayleigh"):
 
     The outage is 1 - exp(-threshold / mean SNR). With neither `snr_db` nor `reference_snr_db`, it is `loss`.
     """
+
+    time_varying = False
 
     snr_db: Decibels | None = None
     """Mean SNR of each link."""
@@ -159,19 +206,32 @@ class Replay(Channel, kind="replay"):
     """Seconds of the trace per virtual second."""
     start: float = Field(0.0, ge=0)
     """Seconds into the trace at which the run begins."""
+    columns: Meanings = Field(default={})
+    """What the trace's unclear columns mean, such as {rssi: ignore}. Default: the topology's."""
 
     def links(self, graph: Graph, seed: int) -> list[LinkState]:
         assert self.path is not None
-        trace, links = read_delivery_trace(self.path), super().links(graph, seed)
-        for link in links:
-            source, target = ends = graph.names[link.source], graph.names[link.target]
-            if ends not in trace:
-                raise InputError(f"{self.path}: no measurement of the link from '{source}' to '{target}'")
-            times, delivery = trace[ends]
-            link.memory.update(times=times.tolist(), delivery=delivery * (1 - link.loss))
-            link.loss = 1 - float(link.memory["delivery"].mean())
+        links = super().links(graph, seed)
+        for link, (times, delivery) in zip(
+            links, replayed_links(self.path, graph, self.columns), strict=True
+        ):
+            link.memory.update(changes=times[1:], delivery=delivery * (1 - link.loss))
         return links
 
-    def arrivals(self, link: LinkState, chunks: int) -> NDArray[np.bool_]:
-        latest = bisect.bisect_right(link.memory["times"], self.start + self.speed * link.time) - 1
-        return link.rng.random(chunks) < link.memory["delivery"][max(latest, 0)]
+    def expected_losses(self, links: list[LinkState], duration: float | None) -> NDArray[np.float64]:
+        """Each measurement counts for as long as it holds in the run, or else in the rest of the trace."""
+        last = max((link.memory["changes"].max(initial=0) for link in links), default=0)
+        end = self.start + self.speed * duration if duration else max(last, self.start + 1e-6)
+        spans = (
+            np.diff(np.r_[self.start, link.memory["changes"], end].clip(self.start, end)) for link in links
+        )
+        return np.array(
+            [
+                1 - np.average(link.memory["delivery"], weights=each)
+                for link, each in zip(links, spans, strict=True)
+            ]
+        )
+
+    def arrivals_at(self, link: LinkState, times: NDArray[np.float64]) -> NDArray[np.bool_]:
+        latest = link.memory["changes"].searchsorted(self.start + self.speed * times, "right")
+        return link.rng.random(len(times)) < link.memory["delivery"][latest]

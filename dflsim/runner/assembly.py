@@ -17,7 +17,6 @@ from dflsim.network.network import Network
 from dflsim.scenario.schema import Scenario
 
 DEFAULT_EVALUATIONS = 10
-DEFAULT_QUEUE = 100
 
 
 def assemble(
@@ -26,7 +25,6 @@ def assemble(
     program: Program,
     samples: Sequence[int],
     honest: NDArray[np.bool_],
-    window_steps: int,
 ) -> Simulation:
     graph, server, count = network.graph, scenario.server, network.node_count
     in_degrees, out_degrees = (
@@ -44,8 +42,9 @@ def assemble(
         framing=scenario.compression.framing(program.layout),
         local_steps=scenario.train.steps,
         server_lr=server.lr if server else 1.0,
+        has_outages=scenario.has_outages,
     )
-    plan = _plan(scenario, window_steps)
+    plan = _plan(scenario)
     simulation: Simulation
     if server:
         simulation = Rounds(network, setup, plan, scenario.aggregator.coordinator(setup), server.sample)
@@ -53,12 +52,12 @@ def assemble(
         simulation = Gossip(
             network, setup, plan, scenario.aggregator.agents(setup), scenario.ties == "together"
         )
-    for attacker in np.flatnonzero(~honest):
-        scenario.attack.recruit(nodes[attacker], lambda: list(compress(simulation.models(), honest)))
+    if attackers := list(compress(nodes, ~honest)):
+        scenario.attack.recruit(attackers, lambda: list(compress(simulation.models(), honest)))
     return simulation
 
 
-def _plan(scenario: Scenario, window_steps: int) -> Plan:
+def _plan(scenario: Scenario) -> Plan:
     unit = 1 if scenario.server else SECOND
     horizon = scenario.server.rounds if scenario.server else nanoseconds(scenario.duration or 0)
     every = round(scenario.eval.every * unit) if scenario.eval.every else -(-horizon // DEFAULT_EVALUATIONS)
@@ -68,5 +67,4 @@ def _plan(scenario: Scenario, window_steps: int) -> Plan:
         evaluate_every=every,
         learning_rate=lambda position: rate(lr, position / unit, horizon / unit),
         queue=scenario.queue_length,
-        window_steps=window_steps,
     )

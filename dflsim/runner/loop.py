@@ -2,35 +2,40 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from itertools import compress, islice
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
-from dflsim.compute.executor import execute
-from dflsim.compute.learner import Learner
+from dflsim.compute.device import Device
+from dflsim.compute.executor import Executor
+from dflsim.compute.learner import Learner, Learning
 from dflsim.compute.scheduler import Threads
 from dflsim.compute.store import Store
-from dflsim.core.operations import Operations, Program, Tensors
-from dflsim.errors import ScenarioWarning
+from dflsim.core.functions import LINK_SHARES, Tensors
+from dflsim.core.operations import Program
+from dflsim.engine.timeline import Log
+from dflsim.errors import InputError, ScenarioWarning
 from dflsim.learning.data import Data
-from dflsim.learning.flat import measure_layout
+from dflsim.learning.sizes import ModelSize, measure_model
+from dflsim.measure.coordinates import CoordinateAges
 from dflsim.measure.evaluation import (
     LEARNING_FIGURES,
     Callback,
     Snapshot,
     has_diverged,
     own_figures,
+    residual_figures,
     score_models,
 )
 from dflsim.measure.recorder import Recorder
 from dflsim.methods.protocol import Probe
 from dflsim.results.files import finite_or_none
 from dflsim.results.run import FORMAT, RunResult
+from dflsim.runner import format_1
 from dflsim.runner.assembly import assemble
-from dflsim.runner.checkpoint import Checkpoints
+from dflsim.runner.checkpoint import Checkpoints, named_tensors, restore
 from dflsim.runner.summary import VERSIONS, class_table, influence_summary, learning_summary
 from dflsim.scenario.build import build_network, review
 from dflsim.scenario.estimate import Estimate, follows_coordinates
@@ -42,7 +47,7 @@ CPU_WINDOW_WORK = 2**34
 
 LEAST_WINDOW_STEPS = 16
 
-RECORDER = "recorder"
+ELSEWHERE = "replaying the run led elsewhere, so a library has changed or a plug-in does not repeat"
 
 
 class Run:
@@ -53,88 +58,177 @@ class Run:
         scenario: Scenario,
         estimate: Estimate,
         data: Data | None,
-        device: str,
-        workers: Threads,
+        device: Device,
+        threads: Threads,
         callbacks: Sequence[Callback],
     ) -> None:
-        self._scenario, self._workers, self._callbacks = scenario, workers, callbacks
-        network, layout = build_network(scenario), estimate.layout
-        count, window_steps = network.node_count, estimate.window_steps
-        if data is not None:
-            layout = measure_layout(scenario.model, data.shape, scenario.channel.chunk_bytes)
+        self._scenario, self._threads, self._callbacks = scenario, threads, callbacks
+        network, size, estimate = build_network(scenario), estimate.model, estimate.on_card(device.card_bytes)
+        if data is not None and data.shape != estimate.shape:
+            size = measure_model(scenario.model, data.shape, scenario.channel.chunk_bytes)
+        count, layout, self._window_steps = network.node_count, size.layout, estimate.window_steps
         review(scenario, network, layout)
         self.names = network.graph.names[:count]
         self._honest = ~scenario.attack.attackers(self.names, scenario.seed)
 
-        self.store, self.learner = Store(layout, torch.device(device)), None
-        self._computes = data is not None or follows_coordinates(scenario)
-        self.store.reserve(estimate.versions * self._computes)
+        self.store = Store(layout, device, {"node": count, "link": len(network.graph.sources), "server": 1})
+        self.learner: Learner | None = None
+        self._executor: Executor | None = None
+        self._samples: list[int] | None
         if data is not None:
-            split = scenario.data.split(data, scenario.seed, count)
-            samples = [len(shard) for shard in split.shards]
-            self.learner = Learner(scenario, data, split, self.store, workers)
-            if device == "cpu":
+            self.learner = self._learner(data, size)
+            self._executor = self.learner.executor
+            if not device.is_card:
                 affordable = CPU_WINDOW_WORK // max(1, self.learner.step_bytes)
-                window_steps = min(window_steps, max(LEAST_WINDOW_STEPS, affordable))
+                self._window_steps = min(self._window_steps, max(LEAST_WINDOW_STEPS, affordable))
         else:
-            samples = [max(1, scenario.data.shape(count).train_rows // count)] * count
+            self._samples = scenario.data.samples(scenario.seed, count)
+            if self._samples is None and scenario.server:
+                raise InputError(
+                    "--no-train: which clients have rows, and so take part, depends on labels that are "
+                    "not on this machine; fetch the data set, or use data.partition: iid"
+                )
+            if follows_coordinates(scenario):
+                self._executor = Executor(self.store, threads, threads.threads)
 
-        self._program = program = Program(layout, self.store.release)
-        self.simulation = assemble(scenario, network, program, samples, self._honest, window_steps)
-        self.recorder = Recorder(scenario, self.simulation, program, self._computes)
+        framing, self._coordinates = scenario.compression.framing(layout), None
+        if self._executor is not None:
+            self.store.models.reserve(estimate.versions)
+            if framing.form != layout.dense.form:
+                self.store.pool(framing.form).reserve(estimate.packets)
+            if framing.sparse:
+                self._coordinates = CoordinateAges(self.store, framing, threads)
+        self._program = Program(layout)
+        self.simulation = assemble(
+            scenario, network, self._program, self._samples or [1] * count, self._honest
+        )
+        self.recorder = Recorder(scenario, self.simulation, layout)
         self.diverged = False
         self.can_checkpoint = self.learner is not None and not self.learner.has_hidden_state
-        self._windows = 0
+        self._first_format = FORMAT
         self._rows: list[dict[str, Any]] = []
         self._by_node: dict[str, Any] = {}
 
+    def _learner(self, data: Data, size: ModelSize) -> Learner:
+        scenario = self._scenario
+        split = scenario.data.split(data, scenario.seed, len(self.names))
+        self._samples = [len(shard) for shard in split.shards]
+        learning = Learning(
+            seed=scenario.seed,
+            model=scenario.model,
+            constants=size.constants,
+            train=scenario.train,
+            augment=scenario.data.augment,
+            optimizer_lasts=scenario.server is None,
+            test_rows=scenario.eval.samples,
+            batched=scenario.compute.batched,
+            cuda_graphs=scenario.compute.cuda_graphs,
+        )
+        learner = Learner(learning, data, split.shards, self.store, self._threads)
+        learner.prepare(split.validation)
+        return learner
+
     def advance(self, checkpoints: Checkpoints | None) -> Iterator[float | None]:
-        """Yields the share that is done after each window, or None while it replays the checkpoint's."""
-        windows = self.simulation.windows()
-        if checkpoints is not None and (saved := checkpoints.progress()):
-            for log, _ in islice(windows, saved["windows"]):
-                self.recorder.observe(log)
-                yield None
-            if self._place() != saved["place"]:
-                raise checkpoints.unusable(
-                    "replaying the run led elsewhere, so a library has changed or a plug-in does not repeat"
-                )
-            checkpoints.restore(self.store)
-            self.recorder.resume(self.store.states.pop(RECORDER))
-            self._windows, self._rows, self._by_node = saved["windows"], saved["rows"], saved["by_node"]
-        for log, evaluate in windows:
-            self._windows += 1
-            self._compute(self.recorder.observe(log))
+        """Yields the share that is done after each window, or None while it replays up to the checkpoint."""
+        if checkpoints is not None and checkpoints.progress:
+            yield from self._resume(checkpoints, checkpoints.progress)
+        simulation = self.simulation
+        while not simulation.finished:
+            evaluate = simulation.run_window(self._window_steps)
+            self._end_window(compute=True)
             if evaluate:
                 self._evaluate()
             if self.diverged:
                 return
-            yield self.simulation.position / self.simulation.plan.horizon
+            yield simulation.position / simulation.plan.horizon
 
-    def _place(self) -> list[Any]:
-        """Tells whether a replay has come to where the checkpoint's tensors belong."""
-        return [self.recorder.traffic.events_hash, self._program.versions]
+    def _end_window(self, compute: bool) -> None:
+        log = self.simulation.log
+        self.recorder.traffic.observe(log)
+        packets = log.deliveries() if compute and self._coordinates else []
+        # The log would keep every model of the window in use, so that no row could be used twice.
+        log.clear()
+        window = self._program.cut()
+        self.recorder.observe(window)
+        if compute and self._executor is not None:
+            self._executor.run(window)
+            if self._coordinates is not None:
+                self._coordinates.observe(packets)
 
-    def _compute(self, operations: Operations) -> None:
-        if self._computes:
-            execute(operations, self.store, self._workers, self.learner)
+    def _place(self) -> dict[str, Any]:
+        """Many steps can share an instant, so the counts say where in it a run stands."""
+        traffic = self.recorder.traffic
+        return {
+            "nanoseconds": self.simulation.timeline.now,
+            "steps": traffic.steps,
+            "events_hash": traffic.events.hexdigest(),
+        }
 
     def save(self, checkpoints: Checkpoints, wall_seconds: float) -> None:
-        self.store.states[RECORDER] = self.recorder.memory()
-        progress = {"windows": self._windows, "rows": self._rows, "by_node": self._by_node}
-        checkpoints.save(self.store, progress | {"place": self._place(), "wall_seconds": wall_seconds})
+        tensors = named_tensors(self.store, self._program)
+        tensors |= {f"recorder/{name}": each for name, each in self.recorder.memory().items()}
+        progress = {"place": self._place(), "rows": self._rows, "by_node": self._by_node}
+        checkpoints.save(
+            tensors, progress | {"wall_seconds": wall_seconds, "first_format": self._first_format}
+        )
+
+    def _resume(self, checkpoints: Checkpoints, saved: dict[str, Any]) -> Iterator[None]:
+        simulation, traffic, evaluations = self.simulation, self.recorder.traffic, 0
+        self._first_format = saved.get("first_format", saved["format"])
+        if self._first_format == 1:
+            format_1.hold_models_as_before(simulation.agents)
+        while evaluations < len(saved["rows"]) and not simulation.finished:
+            evaluations += simulation.run_window(self._window_steps)
+            self._end_window(compute=False)
+            yield None
+        if saved["format"] == 1:
+            saved["place"] = self._search_for(saved["place"][0])
+        while (steps := saved["place"]["steps"] - traffic.steps) > 0:
+            if simulation.finished or simulation.run_window(min(steps, self._window_steps)):
+                break
+            self._end_window(compute=False)
+            yield None
+        if self._place() != saved["place"]:
+            raise checkpoints.unusable(ELSEWHERE)
+        try:
+            tensors = checkpoints.tensors()
+            if saved["format"] == 1:
+                tensors = format_1.migrated(tensors, self.store, self._program, simulation)
+            restore(tensors, self.store, self._program)
+        except (KeyError, ValueError):
+            raise checkpoints.unusable(ELSEWHERE) from None
+        self.recorder.resume({name: tensors[f"recorder/{name}"].clone() for name in self.recorder.memory()})
+        self._rows, self._by_node = saved["rows"], saved["by_node"]
+
+    def _search_for(self, events_hash: str) -> dict[str, Any]:
+        """Format 1 names its place by this hash alone, so the replay goes step by step until it fits."""
+        simulation, log, events = self.simulation, self.simulation.log, self.recorder.traffic.events.copy()
+        while events.hexdigest() != events_hash and not simulation.finished:
+            if len(log.steps) >= self._window_steps:
+                self._end_window(compute=False)
+            steps, transfers = len(log.steps), len(log.transfers)
+            if simulation.run_window(steps + 1):
+                break
+            events.update(Log(log.steps[steps:], log.transfers[transfers:]))
+        self._end_window(compute=False)
+        return self._place() | {"events_hash": events_hash}
+
+    def _collect_ages(self) -> None:
+        if self._coordinates is not None:
+            self.recorder.traffic.chunk_age.sums = self._coordinates.sums()
 
     def _evaluate(self) -> None:
         simulation, learner, models = self.simulation, self.learner, self.simulation.models()
-        self.recorder.traffic.collect(self.store.states)
+        self._collect_ages()
         row = self.recorder.evaluation() | dict.fromkeys(LEARNING_FIGURES, np.nan)
-        probe = Probe(
-            simulation.agents, simulation.in_flight, self.store.states if learner else {}, len(models)
-        )
-        row |= self._workers.call(self._scenario.aggregator.measure, probe)
+        states = {key: matrix.tensor for key, matrix in self.store.states.items()} if learner else {}
+        probe = Probe(simulation.agents, simulation.in_flight, states, len(models))
+        row |= self._threads.call(self._scenario.aggregator.measure, probe)
         if learner is not None:
             figures, self._by_node = score_models(learner, models, self._honest)
-            row |= figures
+            stepped = [node.index for node in compress(simulation.nodes, self._honest) if node.step]
+            shared = self._scenario.server is not None
+            row |= figures | residual_figures(learner, models, stepped, self._scenario.eval.mismatch, shared)
             self.diverged = has_diverged(self._rows[0] if self._rows else row, row)
         row |= own_figures(self._callbacks, Snapshot(row["time"], self.names, dict(row), learner, models))
         self._rows.append(row)
@@ -148,26 +242,36 @@ class Run:
             for key, tensor in self.learner.module(version, node).state_dict().items()
         }
 
+    def _links(self) -> pd.DataFrame:
+        tallies = self.store.states.get(("link", LINK_SHARES))
+        if self._executor is None:
+            links = self.recorder.links(None)
+        else:
+            links = self.recorder.links(
+                tallies.tensor.cpu().numpy()[:, 0] if tallies else np.zeros(len(self.simulation.links))
+            )
+        if self._samples is None and self._scenario.aggregator.may_read_samples:
+            links["weight"] = np.nan
+        return links
+
     def result(self, status: str) -> RunResult:
         scenario, simulation, recorder = self._scenario, self.simulation, self.recorder
-        recorder.traffic.collect(self.store.states)
-        models, metrics, links = (
-            simulation.models(),
-            pd.DataFrame(self._rows),
-            recorder.links(self.store.states),
-        )
+        self._collect_ages()
+        models, metrics, links = simulation.models(), pd.DataFrame(self._rows), self._links()
         nodes = pd.DataFrame(
             {
                 "node": self.names,
                 "honest": self._honest,
                 "period": simulation.network.period,
-                "samples": [node.samples if self.learner else np.nan for node in simulation.nodes],
+                "samples": self._samples or np.nan,
                 "activations": [node.step for node in simulation.nodes],
                 "accuracy": self._by_node.get("accuracy", np.nan),
                 "loss": self._by_node.get("loss", np.nan),
             }
         )
-        weights = recorder.influence.update_weights([model.id for model in compress(models, self._honest)])
+        # A node with no rows makes no updates, so influence is unknown where the shards are.
+        final = [model.id for model in compress(models, self._honest)]
+        weights = recorder.influence.update_weights(final) if self._samples else None
         updates = sum(node.step for node in simulation.nodes if node.samples)
         nodes["influence"], bias = influence_summary(scenario, weights, nodes, updates)
         if scenario.aggregator.needs_every_message and (dropped := links["dropped"].sum()):
@@ -182,9 +286,9 @@ class Run:
             **bias,
             **{name: value for name, value in recorder.figures().items() if not name.endswith("_std")},
             "parameters": self.store.layout.parameters,
-            "events_hash": recorder.traffic.events_hash,
+            "events_hash": recorder.traffic.events.hexdigest(),
             "weights_hash": self.learner.weights_hash(models) if self.learner else None,
-            "device": self.store.device.type,
+            "device": self.store.device.place.type,
             "versions": VERSIONS,
         }
         summary = {name: finite_or_none(value) for name, value in summary.items()}

@@ -11,9 +11,11 @@ from pathlib import Path
 import joblib
 import torch
 
-from dflsim.compute.precision import exact_arithmetic
+from dflsim.compute.device import Device
+from dflsim.compute.precision import cuda_precision
 from dflsim.compute.scheduler import Threads
 from dflsim.errors import InputError, ScenarioWarning, suggestion
+from dflsim.learning.datasets import reading_once
 from dflsim.measure.evaluation import Callback
 from dflsim.results.aggregation_log import AggregationLog
 from dflsim.results.files import locked, replacing
@@ -24,6 +26,7 @@ from dflsim.runner.folder import claim, results_so_far
 from dflsim.runner.garbage import Collector
 from dflsim.runner.loop import Run
 from dflsim.runner.summary import changed_versions
+from dflsim.runner.witness import Witness
 from dflsim.scenario.estimate import estimate
 from dflsim.scenario.identity import identity
 from dflsim.scenario.loading import dump_scenario
@@ -52,7 +55,7 @@ def run_scenario(
 ) -> RunResult:
     """Runs the scenario, resumes it from `out`, or returns the result that is already there."""
     device = resolve_device(device)
-    with Collector() as collector, logged_warnings() as warned:
+    with Collector() as collector, logged_warnings() as warned, reading_once():
         return _run(scenario, out, train, device, threads, callbacks, progress, collector, warned)
 
 
@@ -90,17 +93,18 @@ def _run(
         data = scenario.data.load(scenario.seed, sizes.nodes) if train else None
         began += time.perf_counter() - reading
 
-        stack.enter_context(exact_arithmetic(device))
-        workers = stack.enter_context(Threads(threads or joblib.cpu_count(only_physical_cores=True)))
-        run = Run(scenario, sizes, data, device if train else "cpu", workers, callbacks)
+        stack.enter_context(cuda_precision(device, scenario.compute.precision))
+        pool = stack.enter_context(Threads(threads or joblib.cpu_count(only_physical_cores=True)))
+        run = Run(scenario, sizes, data, Device.named(device if train else "cpu"), pool, callbacks)
         stack.enter_context(closing(run.recorder.influence))
         checkpoints = Checkpoints(out) if out is not None and run.can_checkpoint else None
-        if checkpoints is not None and (saved := checkpoints.progress()):
+        if checkpoints is not None and (saved := checkpoints.progress):
             began -= saved["wall_seconds"]
             for message in [*earlier["warnings"], *changed_versions(earlier)] if earlier else []:
                 warnings.warn(message, ScenarioWarning, stacklevel=1)
         if out is not None:
-            claim(out, who, dump_scenario(scenario))
+            witness = Witness(out, scenario, callbacks, who)
+            claim(out, witness.identity, dump_scenario(scenario))
 
         status = "complete"
         with (
@@ -115,6 +119,7 @@ def _run(
                 if progress is not None:
                     progress(share)
                 if checkpoints is not None and share < 1 and (checkpoints.due or interrupt.is_set()):
+                    witness.record()
                     run.save(checkpoints, time.perf_counter() - began)
                 if interrupt.is_set() and share < 1:
                     status = "interrupted"
@@ -124,6 +129,7 @@ def _run(
         result.warnings = list(warned)
         optional_files = [TRACE] if scenario.record.trace else []
         if out is not None:
+            witness.record()
             result.write_tables(out)
             if scenario.record.models and train:
                 save_tensors(out / MODELS, run.models())

@@ -16,19 +16,19 @@ from dflsim.scenario.schema import Scenario
 
 def build_network(scenario: Scenario) -> Network:
     if scenario.server is not None:
-        workers = scenario.server.clients
-        graph = Graph.from_links(
-            [*map(str, range(workers)), "server"], np.arange(workers), np.full(workers, workers)
-        )
+        count = scenario.server.clients
+        graph = Graph.from_links([*map(str, range(count)), "server"], np.arange(count), np.full(count, count))
     else:
         assert scenario.topology is not None
         graph = scenario.topology.build(scenario.seed)
-        workers = len(graph.names)
+        count = len(graph.names)
         graph.check_bandwidth(filled=scenario.link.bandwidth is not None)
         if graph.loss_from_trace and isinstance(scenario.channel, Replay):
             # The means of one measurement must not act on top of the replay of another, or of itself.
             graph = replace(graph, loss=np.zeros_like(graph.loss))
-    return Network(graph, workers, scenario.channel, scenario.link, scenario.nodes, scenario.seed)
+    return Network(
+        graph, count, scenario.channel, scenario.link, scenario.nodes, scenario.seed, scenario.duration
+    )
 
 
 def review(scenario: Scenario, network: Network, layout: Layout) -> None:
@@ -51,7 +51,7 @@ def review(scenario: Scenario, network: Network, layout: Layout) -> None:
 
 def check(scenario: Scenario) -> None:
     """All that can be checked with no data."""
-    layout = estimate(scenario, train=False).layout
+    layout = estimate(scenario, train=False).model.layout
     network = build_network(scenario)
     scenario.attack.attackers(network.graph.names[: network.node_count], scenario.seed)
     review(scenario, network, layout)

@@ -21,6 +21,13 @@ MEANT: dict[str, Callable[[dict[str, Any]], Any]] = {"aggregator[fedavg].weighti
 """The value that a key had before it existed, given the stored scenario. A kind is in brackets."""
 
 
+def deciding(scenario: dict[str, Any]) -> dict[str, Any]:
+    """Without `compute.cuda_graphs`: a graph is used only once it has agreed with the plain call."""
+    return scenario | {
+        "compute": {key: each for key, each in scenario["compute"].items() if key != "cuda_graphs"}
+    }
+
+
 def is_identity(stored: Any) -> bool:
     if not isinstance(stored, dict):
         return False
@@ -41,6 +48,7 @@ def upgraded(stored: dict[str, Any]) -> dict[str, Any]:
     if scenario["data"]["root"] is not None and stored["train"]:
         unrecorded.append("the files under data.root")
     return stored | {
+        "scenario": deciding(scenario),
         "format": FORMAT,
         "fixes": [],
         "data": None,

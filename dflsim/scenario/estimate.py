@@ -1,17 +1,20 @@
 """A scenario's work and memory, found before anything large is allocated."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import joblib
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from dflsim.compute.device import Device
+from dflsim.compute.scoring import BATCH_ROWS
 from dflsim.config.quantities import MAX_SECONDS, Quantity, draw
-from dflsim.core.framing import Layout
 from dflsim.core.machine import total_memory
 from dflsim.errors import InputError
-from dflsim.learning.flat import measure_layout
+from dflsim.learning.data import DataShape
+from dflsim.learning.sizes import ModelSize, measure_model
 from dflsim.network.churn import UpAndDown
 from dflsim.scenario.schema import Scenario
 
@@ -31,9 +34,14 @@ LINK_BYTES = 3_000
 FILLS_PER_NODE = 3
 """Earlier models of its own that a node's inbox typically refers to."""
 
-WINDOW_BYTES = 2**30
-WINDOW_CHUNKS = 2**24
+CPU_WINDOW_BYTES = 2**30
+CARD_WINDOW_SHARE = 1 / 4
+WINDOW_CHUNKS = 2**26
 WINDOW_MESSAGES = 2**16
+LEAST_WINDOW_STEPS = 8
+
+TASK_COPIES = 3
+"""A task's tensors, with those of its capture and of the check on that, in units of its budget."""
 
 
 @dataclass(frozen=True)
@@ -41,17 +49,52 @@ class Estimate:
     nodes: int
     links: int
     steps: int
-    layout: Layout
-    window_steps: int
-    """How far the engine runs ahead of the compute."""
-    versions: int
-    """Models that exist at once, if each of a window's is counted."""
+    shape: DataShape
+    model: ModelSize
     network_bytes: int
-    tensor_bytes: int
+    fixed_bytes: int
+    """Of the data, the nodes' and links' state, and what the nodes' models have in common."""
+    call_bytes: int
+    """Of the largest minibatch or batch of test rows, with its activations."""
+    held: tuple[float, float]
+    """The whole models and the packets that are in use between windows."""
+    made: tuple[float, float]
+    """Those that one step makes."""
+    row_bytes: tuple[int, int]
+    """Of one of each. They are 0 where nothing is computed."""
+    most_window_steps: int
+    card_bytes: int = 0
+
+    def on_card(self, card_bytes: int) -> "Estimate":
+        return replace(self, card_bytes=card_bytes)
 
     @property
     def parameters(self) -> int:
-        return self.layout.parameters
+        return self.model.layout.parameters
+
+    @property
+    def window_steps(self) -> int:
+        """How far the engine runs ahead of the compute. Longer windows make wider waves."""
+        budget = self.card_bytes * CARD_WINDOW_SHARE or CPU_WINDOW_BYTES
+        affordable = budget / max(1, np.dot(self.made, self.row_bytes))
+        return max(LEAST_WINDOW_STEPS, int(min(self.most_window_steps, affordable)))
+
+    @property
+    def versions(self) -> int:
+        """The rows reserved for whole models, enough even if none is used twice in a window."""
+        return int(self.held[0] + min(self.window_steps, self.steps) * self.made[0])
+
+    @property
+    def packets(self) -> int:
+        return int(self.held[1] + min(self.window_steps, self.steps) * self.made[1])
+
+    @property
+    def tensor_bytes(self) -> int:
+        if not any(self.row_bytes):
+            return 0
+        task = max(self.call_bytes, Device(torch.device("meta"), self.card_bytes).task_bytes)
+        working = TASK_COPIES * task if self.card_bytes else task * joblib.cpu_count(only_physical_cores=True)
+        return int(self.fixed_bytes + working + np.dot((self.versions, self.packets), self.row_bytes))
 
     @property
     def memory_bytes(self) -> int:
@@ -59,15 +102,9 @@ class Estimate:
 
     def shortage(self, device: str = "cpu") -> str | None:
         """A sentence, if the run does not fit this machine."""
-        needs = [
-            (
-                "memory",
-                self.memory_bytes if device == "cpu" else self.network_bytes,
-                total_memory(),
-            )
-        ]
-        if device == "cuda":
-            needs.append(("GPU memory", self.tensor_bytes, torch.cuda.mem_get_info()[1]))
+        needs = [("memory", self.memory_bytes if device == "cpu" else self.network_bytes, total_memory())]
+        if card_bytes := Device.named(device).card_bytes:
+            needs.append(("GPU memory", self.on_card(card_bytes).tensor_bytes, card_bytes))
         for name, needed, present in needs:
             if needed > present:
                 return (
@@ -94,7 +131,8 @@ def estimate(scenario: Scenario, train: bool) -> Estimate:
     nodes, links = (server.clients,) * 2 if server else topology.size() if topology else (0, 0)
     nodes, links = _within_limit("nodes", nodes), _within_limit("links", links)
     shape = scenario.data.shape(nodes)
-    layout = measure_layout(scenario.model, shape, scenario.channel.chunk_bytes)
+    size = measure_model(scenario.model, shape, scenario.channel.chunk_bytes, activations=train)
+    layout = size.layout
     chunks = _within_limit("chunks in a message", layout.length / layout.chunk_length)
     framing, link = scenario.compression.framing(layout), scenario.link
     airtime = 8 * framing.size / _sample(link.bandwidth).min() if link.bandwidth else 0.0
@@ -111,36 +149,45 @@ def estimate(scenario: Scenario, train: bool) -> Estimate:
         if isinstance(spells, UpAndDown):
             _within_limit("outages", count * duration / (spells.up + spells.down))
 
-    model_bytes, degree, method = 4 * layout.length, max(1.0, links / nodes), scenario.aggregator
-    made_per_step = 3 + degree * method.models_per_link
-    window = min(
-        min(max(4 * nodes, 256), 8192),
-        WINDOW_BYTES / (model_bytes * made_per_step),
-        min(WINDOW_MESSAGES, WINDOW_CHUNKS / chunks) / degree,
-    )
-    window_steps = max(8, int(window))
-
-    sparse = framing.sparse
+    degree, method, model_bytes = max(1.0, links / nodes), scenario.aggregator, 4 * layout.length
+    compressed, feedback = scenario.compression.kind != "none", scenario.compression.feedback
+    states = nodes * (method.models_per_node + bool(feedback and feedback.remembers)) + framing.sparse * links
     if server:
-        remembers = scenario.compression.feedback is not None and scenario.compression.feedback.remembers
-        held, states = 4.0 * server.sample, nodes * (method.models_per_client + remembers + sparse)
+        models, messages = 4.0 * server.sample, 2.0 * server.sample
     else:
         waiting = (airtime > periods) * (scenario.queue_length or 1)
         under_way = waiting + np.minimum(airtime / periods, degree) + (delay - airtime) / periods
-        held = 2 * nodes + max(links * method.models_per_link, min(links, FILLS_PER_NODE * nodes))
-        held += np.minimum(under_way, duration / periods).sum() * (
-            framing.size / model_bytes if sparse else 1
-        )
-        states = nodes * scenario.train.moments + sparse * (2 * nodes + links)
-    versions = int(held + window_steps * made_per_step)
-    data_bytes = math.prod(shape.inputs) * (
-        (1 if shape.images else 4) * shape.train_rows + 4 * shape.test_rows
+        messages = np.minimum(under_way, duration / periods).sum()
+        in_inboxes = max(links * method.models_per_link, min(links, FILLS_PER_NODE * nodes))
+        models, messages = 2 * nodes + (0 if compressed else in_inboxes), messages + compressed * in_inboxes
+        states += nodes * (scenario.train.moments + framing.sparse)
+        states += links * method.models_per_link_under_outages * scenario.has_outages
+    made = 3 + bool(server) * method.models_per_node + degree * method.models_per_link
+    # Quantized packets are decoded, and so are rows like any whole model.
+    held = (models, messages) if framing.sparse else (models + messages, 0)
+    row_bytes = 4 * layout.dense.chunks * layout.chunk_length, 12 * framing.form.length * framing.sparse
+
+    row = math.prod(shape.inputs) * (8 if shape.integer_inputs else 4)
+    data_bytes = row * (shape.train_rows // (4 if shape.images else 1) + shape.test_rows)
+    # The backward pass holds each activation and its gradient, and scoring holds only a few layers' at once.
+    batch = min(scenario.train.batch_size, shape.train_rows) * (row + 2 * size.row_bytes) + 3 * model_bytes
+    call_bytes = max(batch, min(BATCH_ROWS, shape.test_rows) * size.row_bytes)
+    return Estimate(
+        nodes,
+        links,
+        steps,
+        shape,
+        size,
+        network_bytes=PROCESS_BYTES + nodes * NODE_BYTES + links * (LINK_BYTES + 8 * chunks),
+        fixed_bytes=int(states * model_bytes + 8 * links + train * (data_bytes + 2 * size.shared_bytes)),
+        call_bytes=call_bytes,
+        held=held,
+        made=(made + (compressed and not framing.sparse), framing.sparse),
+        row_bytes=row_bytes if train or follows_coordinates(scenario) else (0, 0),
+        most_window_steps=int(
+            min(max(4 * nodes, 256), 8192, min(WINDOW_MESSAGES, WINDOW_CHUNKS / chunks) / degree)
+        ),
     )
-    in_window = window_steps * (1 + degree * method.models_per_link)
-    tensor_bytes = (held + states + in_window) * model_bytes + train * data_bytes
-    network_bytes = PROCESS_BYTES + nodes * NODE_BYTES + links * (LINK_BYTES + 8 * chunks)
-    tensor_bytes *= train or follows_coordinates(scenario)
-    return Estimate(nodes, links, steps, layout, window_steps, versions, network_bytes, int(tensor_bytes))
 
 
 def _sample(quantity: Quantity) -> NDArray[np.float64]:

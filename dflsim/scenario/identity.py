@@ -8,7 +8,7 @@ from typing import Any
 
 from dflsim.config.fingerprints import file_digest, fingerprint
 from dflsim.scenario.contents import contents
-from dflsim.scenario.earlier import FORMAT, MEANT, is_identity, upgraded
+from dflsim.scenario.earlier import FORMAT, MEANT, deciding, is_identity, upgraded
 from dflsim.scenario.fixes import FIXES, fixes_for
 from dflsim.scenario.opened import edits, opened_files
 from dflsim.scenario.plain import at_default, named_plugins, resolved, walk
@@ -33,7 +33,7 @@ def identity(
     hash_file: Callable[[Path], str] = file_digest,
 ) -> dict[str, Any]:
     """Files count by name and contents, so a study keeps its runs when its folder is moved."""
-    settings = resolved(scenario, lambda path: path.name if path.is_file() else str(path))
+    settings = deciding(resolved(scenario, lambda path: path.name if path.is_file() else str(path)))
     plugins = named_plugins(scenario)
     return {
         "format": FORMAT,

@@ -64,12 +64,14 @@ class RecordSettings(Settings):
 
 
 class ComputeSettings(Settings):
-    """How training is executed. Results agree to float tolerance across these."""
+    """How training is executed."""
 
     batched: bool | None = None
     """Train many nodes as one batch. Default: always on CUDA, and for small models on a CPU."""
-    cuda_graphs: bool = False
-    """Replay gradients as CUDA graphs."""
+    cuda_graphs: bool = True
+    """Replay each wave's local training as a CUDA graph, once that has agreed with the plain call."""
+    precision: Literal["float32", "tf32"] = "float32"
+    """With tf32, a GPU's matrix products and convolutions keep 10 bits of each input: faster, less exact."""
 
 
 class Scenario(Settings):
@@ -111,6 +113,10 @@ class Scenario(Settings):
     """How training is executed."""
 
     @property
+    def has_outages(self) -> bool:
+        return self.nodes.churn.kind != "none" or self.link.flap is not None
+
+    @property
     def queue_length(self) -> int | None:
         """Messages that may wait at a busy link; None keeps the newest only."""
         if self.link.queue == "auto" and self.aggregator.needs_every_message:
@@ -127,7 +133,10 @@ class Scenario(Settings):
             given["aggregator"] = _with_kind(given.get("aggregator", {}), "fedavg")
         else:
             given |= {key: GOSSIP_DEFAULTS[key] for key in GOSSIP_DEFAULTS if given.get(key) is None}
-        if _entry(_entry(given.get("data"), "dataset"), "kind") == "quadratic":
+        if (
+            isinstance(kind := _entry(_entry(given.get("data"), "dataset"), "kind"), str)
+            and kind == "quadratic"
+        ):
             given["model"] = _with_kind(given.get("model", {}), "vector")
         return given
 
@@ -138,7 +147,9 @@ class Scenario(Settings):
             return channel
         if (path := getattr(info.data["topology"], "path", None)) is None:
             raise ValueError("replay needs the `path` of a trace, since the topology is not a file")
-        return channel.with_defaults(path=path)
+        return channel.with_defaults(
+            path=path, columns=channel.columns or getattr(info.data["topology"], "columns", {})
+        )
 
     @field_validator("compression")
     @classmethod

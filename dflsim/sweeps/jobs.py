@@ -20,8 +20,8 @@ from dflsim.config.fingerprints import Pinned
 from dflsim.config.imports import folder_of
 from dflsim.config.ownership import is_users_own
 from dflsim.errors import InputError
-from dflsim.learning.copying import hooks_of, with_hooks
 from dflsim.learning.datasets import reading_once
+from dflsim.learning.modules import add_hooks, gradient_hooks
 from dflsim.results.sweep import MANIFEST, TABLE
 from dflsim.runner.running import run_scenario
 from dflsim.scenario.estimate import Estimate
@@ -78,14 +78,11 @@ class Job:
 
 class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, torch.nn.Parameter) and value.requires_grad and (hooks := hooks_of(value)):
+        if isinstance(value, torch.nn.Parameter) and value.requires_grad and (hooks := gradient_hooks(value)):
             plain = torch.nn.Parameter(value.data, value.requires_grad)
             # As state, the hooks may refer back to the parameter.
-            return *plain.__reduce_ex__(4)[:2], hooks, None, None, with_hooks
+            return *plain.__reduce_ex__(4)[:2], hooks, None, None, add_hooks
         return super().reducer_override(value)
-
-
-Finished = Callable[[Job, Outcome], None]
 
 
 def run_packed(

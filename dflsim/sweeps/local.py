@@ -24,7 +24,7 @@ def worker_count(asked: int | None, needs: list[Estimate], free_bytes: int, gpu_
     in_memory = max(each.network_bytes if gpu_bytes else each.memory_bytes for each in needs)
     limits = [asked or len(gpu_bytes) or cores(), len(needs), free_bytes // in_memory]
     if gpu_bytes:
-        on_gpu = PROCESS_BYTES + max(each.tensor_bytes for each in needs)
+        on_gpu = PROCESS_BYTES + max(each.on_card(min(gpu_bytes)).tensor_bytes for each in needs)
         limits.append(len(gpu_bytes) * max(1, min(gpu_bytes) // on_gpu))
     return max(1, min(limits))
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dflsim.errors import InputError, ScenarioWarning, suggestion
+from dflsim.learning.datasets import reading_once
 from dflsim.results.selection import Criterion
 from dflsim.results.sweep import Label
 from dflsim.scenario.build import check
@@ -48,6 +49,7 @@ class Plan:
     cells: list[Cell]
 
 
+@reading_once()
 def plan_sweep(document: Document, train: bool) -> Plan:
     settings = validated(SweepSettings, document.sweep or {}, document.source, "sweep")
     axes = {
@@ -77,7 +79,9 @@ def plan_sweep(document: Document, train: bool) -> Plan:
     criterion = Criterion()
     if tuned and settings.select:
         criterion = Criterion(settings.select.by, settings.select.prefers_lowest)
-        if criterion.by in (None, *BEST) and not all(scenario.data.validation for _, scenario in scenarios):
+        if criterion.by in (None, *BEST) and not all(
+            scenario.data.has_validation() for _, scenario in scenarios
+        ):
             raise InputError(f"{document.source}: sweep.select: it needs data.validation, such as 0.1")
     cells = [
         _checked(

@@ -9,6 +9,7 @@ from typing import Any
 
 from dflsim.config.fingerprints import file_digest
 from dflsim.errors import InputError
+from dflsim.learning.datasets import reading_once
 from dflsim.results.files import Damaged, locked, set_aside
 from dflsim.results.own_files import PAGE, ReportFiles
 from dflsim.results.sweep import MANIFEST, TABLE, SweepResult
@@ -100,6 +101,7 @@ def _earlier_table(folder: Path) -> SweepResult | None:
         return None
 
 
+@reading_once()
 def _jobs(plan: Plan, folder: Path, device: str, train: bool, callbacks: Sequence[Any]) -> list[Job]:
     """A job for each cell; equal cells share one. Its folder follows from its identity, so is never stale."""
     hash_file = functools.cache(file_digest)

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import torch
 
-from dflsim.core.streams import stream
+from naive.noise import Draws
 
 
 class Compression:
@@ -24,30 +24,30 @@ class Compression:
             bits, header = {"topk": (64, 0), "randk": (32, 4), "sign": (1, 4)}[self.kind]
         return [(self.count, bits, header), (statistics, 32, 0)]
 
-    def choose(self, vector, rng):
+    def choose(self, vector, noise):
         if self.kind == "topk":
             return sorted(sorted(range(self.length), key=(-vector.abs()).tolist().__getitem__)[: self.count])
         if self.kind == "randk":
-            return sorted(rng.choice(self.length, self.count, replace=False, shuffle=False).tolist())
+            return sorted(noise.rng.choice(self.length, self.count, replace=False, shuffle=False).tolist())
         return list(range(self.length))
 
-    def __call__(self, vector, rng, contractive=True):
+    def __call__(self, vector, noise, contractive=True):
         """The coordinates that are sent, and C(vector) at full length."""
-        chosen, compressed = self.choose(vector, rng), torch.zeros_like(vector)
+        chosen, compressed = self.choose(vector, noise), torch.zeros_like(vector)
         compressed[chosen] = vector[chosen]
         if self.kind == "sign":
             compressed = torch.where(vector >= 0, 1, -1) * vector.abs().mean()
         if self.kind == "qsgd" and vector.any():
             s, d = self.settings.levels, self.length
             exact = vector / vector.norm() * s
-            rounds_up = 1 - torch.from_numpy(rng.random(d, "float32")) <= exact - exact.floor()
+            rounds_up = 1 - noise.uniform(d) <= exact - exact.floor()
             compressed = (exact.floor() + rounds_up) * vector.norm() / s
             compressed /= 1 + min(d / s**2, d**0.5 / s) if contractive else 1
         return chosen, compressed
 
 
 def compression_stream(scenario, node, step):
-    return stream(scenario.seed, "compression", node, step)
+    return Draws(scenario.seed, "compression", node, step)
 
 
 class Feedback:

@@ -1,14 +1,15 @@
 """One node's local training, in ordinary PyTorch."""
 
 import math
-from itertools import count
 
 import torch
 import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 
-from dflsim.core.streams import integer_seed, stream
-from dflsim.learning.flat import build_module, seeded
+from dflsim.core.streams import integer_seed
+from dflsim.learning.flat import build_module
+from dflsim.learning.modules import seeded
+from naive.noise import Draws
 
 
 class KeyedNoise(TorchFunctionMode):
@@ -16,16 +17,16 @@ class KeyedNoise(TorchFunctionMode):
 
     def __init__(self, seed, *key):
         super().__init__()
-        self.streams = (stream(seed, "noise", *key, site) for site in count())
+        self.draws = Draws(seed, "noise", *key)
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
         kwargs = kwargs or {}
         if func in (F.dropout, F.dropout2d) and kwargs["training"] and kwargs["p"]:
             shape = args[0].shape if func is F.dropout else (*args[0].shape[:2], 1, 1)
-            kept = next(self.streams).random(shape, "float32") < 1 - kwargs["p"]
-            return args[0] * torch.from_numpy(kept) / (1 - kwargs["p"])
+            kept = self.draws.uniform(shape) < 1 - kwargs["p"]
+            return args[0] * kept / (1 - kwargs["p"])
         if func is torch.randn_like:
-            return torch.from_numpy(next(self.streams).standard_normal(args[0].shape, "float32"))
+            return self.draws.normal(args[0].shape)
         return func(*args, **kwargs)
 
 
@@ -82,7 +83,7 @@ class Learner:
         self.optimizer.param_groups[0]["weight_decay"] = train.weight_decay
 
     def travelling(self):
-        stored = self.module.state_dict()
+        stored = self.module.state_dict().keys() - getattr(self.module, "CONSTANTS", ())
         buffers = [each for name, each in self.module.named_buffers() if name in stored]
         return self.parameters + [each for each in buffers if each.is_floating_point()]
 
@@ -98,8 +99,10 @@ class Learner:
         scenario, data = self.world.scenario, self.world.data
         inputs, targets = as_tensor(data.train_x[rows]), torch.tensor(data.train_y[rows])
         if kinds := scenario.data.augment:
-            rng = stream(scenario.seed, "augment", self.node, self.trainings, position)
-            inputs = torch.stack([augmented(image, kinds, *rng.random(3, "float32")) for image in inputs])
+            draws = Draws(scenario.seed, "noise", self.node, self.trainings).at((len(inputs), 3), position)
+            inputs = torch.stack(
+                [augmented(image, kinds, *own) for image, own in zip(inputs, draws, strict=True)]
+            )
         if scenario.attack.kind == "label_flip" and self.world.attacks[self.node]:
             targets = -targets if data.shape.regression else data.shape.outputs - 1 - targets
         return inputs, targets
@@ -123,16 +126,14 @@ class Learner:
         self.optimizer.param_groups[0]["lr"] = lr
         for position, rows in enumerate(self.world.minibatches.rows(self.node, self.trainings)):
             inputs, targets = self.batch(position, rows[rows >= 0])
-            # A parameter that this batch does not use has a gradient of zero, and is not skipped.
-            for each in self.parameters:
-                each.grad = torch.zeros_like(each)
+            self.optimizer.zero_grad()
             mean_loss(self.forward(position, inputs), targets).backward()
             if train.clip:
                 torch.nn.utils.clip_grad_norm_(self.parameters, train.clip)
             if correction is not None:
                 pieces = correction.split([each.numel() for each in self.parameters])
                 for each, piece in zip(self.parameters, pieces, strict=True):
-                    each.grad += piece.view_as(each)
+                    each.grad = piece.view_as(each) + (0 if each.grad is None else each.grad)
                 decayed = [each.grad + train.weight_decay * each.detach() for each in self.parameters]
                 gradients.append(torch.cat([each.flatten() for each in decayed]))
             self.optimizer.step()

@@ -15,16 +15,16 @@ class Tally:
         self.sum, self.senders = torch.zeros(2, world.d + statistics)
         self.participants = 0
 
-    def upload(self, client, chosen, vector, model=None):
+    def upload(self, client, chosen, vector, model=None, weight=1):
         """Sends `vector` at the chosen coordinates, and the statistics of `model`."""
         world = self.world
         arrived, _ = world.transmit((client, world.nodes), self.compression.wire_format(self.statistics))
         if self.statistics:
             chosen, vector = world.with_statistics(chosen), torch.cat([vector, model[world.d :]])
         indices = torch.as_tensor(chosen)[arrived]
-        self.sum[indices] += vector[indices]
-        self.senders[indices] += 1
-        self.participants += 1
+        self.sum[indices] += weight * vector[indices]
+        self.senders[indices] += weight
+        self.participants += weight
 
     def mean(self, over_senders=False):
         sparse = self.compression.sparse and not over_senders
@@ -77,7 +77,9 @@ class FedAvg(Server):
             u, end = feedback.update(self.w, lambda start, i=i: self.train(i, start), progress)
             chosen, sent = self.compress(u, self.rng(i), contractive=feedback.settings.kind != "none")
             feedback.keep(u - sent)
-            tally.upload(i, chosen, sent, end)
+            tally.upload(
+                i, chosen, sent, end, len(self.world.shards[i]) if self.rule.weighting == "samples" else 1
+            )
         self.w = tally.move(self.w, -self.scenario.server.lr * tally.mean(self.rule.average == "senders"))
 
 

@@ -5,10 +5,10 @@ import math
 import torch
 
 from dflsim.compute.minibatches import Minibatches
-from dflsim.core.streams import stream
 from dflsim.scenario.build import build_network
 from naive.compression import Compression
 from naive.learning import Learner
+from naive.noise import Draws
 
 
 class World:
@@ -51,8 +51,8 @@ class World:
         if attack.kind == "sign_flip":
             lie[:d] *= -attack.scale
         if attack.kind == "gaussian":
-            noise = stream(self.scenario.seed, "attack", node, step).standard_normal(d, "float32")
-            lie[:d] += attack.sigma * torch.from_numpy(noise)
+            noise = Draws(self.scenario.seed, "attack", node, step).normal(d)
+            lie[:d] += attack.sigma * noise
         if attack.kind == "alie":
             honest = torch.stack([each[:d] for i, each in enumerate(models) if not self.attacks[i]])
             lie[:d] = honest.mean(0) - attack.z * honest.std(0, correction=0)

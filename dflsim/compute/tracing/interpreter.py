@@ -1,4 +1,9 @@
-"""Translates a recorded graph for the interpreter of `dflsim.core.scripting`."""
+"""Runs a recorded graph in the C++ interpreter behind TorchScript.
+
+From Python, every tensor call gives up the GIL and takes it back, and threads lose a third of their time
+to waking each other. The interpreter makes the same calls, with the same results, and gives it up once.
+TorchScript is deprecated, so nothing depends on it: where it fails, the graph runs in Python.
+"""
 
 import operator
 from collections.abc import Callable, Mapping
@@ -6,8 +11,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
-
-from dflsim.core.scripting import UNAVAILABLE, unoptimized
 
 _C: Any = torch._C
 
@@ -18,9 +21,16 @@ MEMORY_FORMATS = (torch.contiguous_format, torch.preserve_format, torch.channels
 def interpreted(graph: fx.Graph, constants: Mapping[str, Tensor]) -> Callable[..., Any] | None:
     """The graph as a function, or None if it has a call that the interpreter lacks."""
     try:
-        return unoptimized(_C._create_function_from_graph("kernel", _Translation(graph, constants).target))
-    except UNAVAILABLE:
+        compiled = _C._create_function_from_graph("kernel", _Translation(graph, constants).target)
+    except (AttributeError, RuntimeError, TypeError):
         return None
+
+    def call(*arguments: Tensor) -> Any:
+        # The optimizer would change the arithmetic after a few calls. The setting is the thread's own.
+        with torch.jit.optimized_execution(False):
+            return compiled(*arguments)
+
+    return call
 
 
 class _Translation:
@@ -50,8 +60,6 @@ class _Translation:
             self._value(given.get(each.name, each.default_value), each.type) for each in schema.arguments
         ]
         outputs = self._append(schema.name, inputs, [each.type for each in schema.returns])
-        if not outputs or outputs[0].node().schema() == "(no schema)":
-            raise TypeError(f"the interpreter has no match for {schema}")
         return outputs[0] if len(outputs) == 1 else outputs
 
     def _value(self, argument: Any, expected: Any) -> Any:
@@ -66,5 +74,8 @@ class _Translation:
         return self.target.insertConstant(argument)
 
     def _append(self, name: str, inputs: list[Any], types: list[Any]) -> list[Any]:
-        outputs = self.target.insertNode(self.target.create(name, inputs, len(types))).outputs()
-        return [output.setType(each) for output, each in zip(outputs, types, strict=True)]
+        node = self.target.insertNode(self.target.create(name, inputs, len(types)))
+        outputs = [output.setType(each) for output, each in zip(node.outputs(), types, strict=True)]
+        if not name.startswith("prim::") and node.schema() == "(no schema)":
+            raise TypeError(f"the interpreter has no match for {name}")
+        return outputs

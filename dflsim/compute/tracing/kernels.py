@@ -3,86 +3,106 @@
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass, field
-from functools import partial
-from itertools import chain
-from typing import Any, Literal
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from dflsim.compute.tracing import rewrites
-from dflsim.compute.tracing.recording import Noise, Recording, UntraceableError, aten, example_noise, record
+from dflsim.compute.tracing.direct import Purpose, Result, run_module
+from dflsim.compute.tracing.recording import Draw, Recording, UntraceableError, aten, example_noise, record
 from dflsim.errors import InputError
 from dflsim.learning.data import DataShape
-from dflsim.learning.flat import FlatModule, seeded
+from dflsim.learning.flat import FlatModule
+from dflsim.learning.modules import seeded
 
-Purpose = Literal["train", "gradient", "outputs"]
-"""The gradient in training mode, the gradient in evaluation mode, or the outputs in evaluation mode."""
-
-_GLOBAL_STATE = threading.RLock()
+GLOBAL_STATE = threading.RLock()
 """Held while a module runs as it is, since that changes the module and the global generators."""
 
+TOLERANCES = {torch.float32: 1e-4, torch.float64: 1e-10}
+FLIPPED_RELUS = 0.1
+"""In float32, rounding flips a few of a deep network's ReLUs, which moves its gradient by less than this."""
+FLOAT64_ROWS = 4
 
-def row_losses(outputs: Tensor, targets: Tensor) -> Tensor:
-    """Classes come ahead of rows in `outputs`, which makes reductions over a few of them ten times faster."""
-    if targets.is_floating_point():
-        return (outputs - targets.mT).square().sum(-2) / 2
-    # Cross-entropy. Under vmap, F.cross_entropy runs in Python and imports sympy.
-    return -outputs.log_softmax(-2).gather(-2, targets.unsqueeze(-2)).squeeze(-2)
-
-
-def agree(first: Sequence[Tensor], second: Sequence[Tensor], tolerance: float = 1e-3) -> bool:
-    """Whether two routes to one result differ by rounding only."""
-    pairs = [(one.double(), other.double()) for one, other in zip(first, second, strict=True)]
-    return all(bool((one - other).norm() <= tolerance * other.norm() + 1e-12) for one, other in pairs)
+Form = Callable[[Recording], Callable[..., Any]]
+"""A way to turn a recording into a function."""
 
 
-def _agree_but_for_kinks(purpose: Purpose, first: Sequence[Tensor], second: Sequence[Tensor]) -> bool:
-    """Rounding flips a few of a deep network's ReLUs and maxima, which moves its gradient by up to 2%."""
-    return agree(first[1:], second[1:]) and agree(
-        first[:1], second[:1], 1e-3 if purpose == "outputs" else 0.1
+def agree(found: Sequence[Tensor], expected: Sequence[Tensor], tolerance: float) -> bool:
+    """Whether two routes to one result differ by rounding only, in every number."""
+    if [each.shape for each in found] != [each.shape for each in expected]:
+        return False
+    pairs = [(one, other) for one, other in zip(found, expected, strict=True) if other.numel()]
+    sizes = [float(other.abs().nan_to_num(0, 0).max()) for _, other in pairs]
+    # A gradient that is zero in theory, such as a bias's ahead of BatchNorm, is all rounding.
+    floor = max(sizes, default=0) / 100
+    return all(
+        torch.allclose(one, other, rtol=0, atol=tolerance * max(size, floor), equal_nan=True)
+        for (one, other), size in zip(pairs, sizes, strict=True)
     )
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One call's result, and the model's tensors as it left them."""
+
+    result: Sequence[Tensor]
+    model: Sequence[Tensor]
+
+    def matches(self, expected: "Trial") -> bool:
+        tolerance = TOLERANCES[expected.model[0].dtype]
+        return agree(self.result, expected.result, tolerance) and self._left_alike(expected, tolerance)
+
+    def is_near(self, expected: "Trial") -> bool:
+        found, wanted = (torch.cat([each.flatten() for each in trial.result]) for trial in (self, expected))
+        close = found.shape == wanted.shape and (found - wanted).norm() <= FLIPPED_RELUS * wanted.norm()
+        return bool(close) and self._left_alike(expected, 1e-3)
+
+    def _left_alike(self, expected: "Trial", tolerance: float) -> bool:
+        return all(
+            agree([one], [other], tolerance) for one, other in zip(self.model, expected.model, strict=True)
+        )
 
 
 @dataclass
 class Kernel:
-    """For one purpose and batch size. It takes the model's views, the batch, then a draw of each noise."""
+    """For one purpose and batch size. It takes the model's views, the batch, then a value for each draw."""
 
     one: Callable[..., Any] | None = None
     """None if the model cannot be traced."""
     many: Callable[..., Any] | None = None
     """The same with a leading dimension of nodes, where that is wanted and possible."""
-    noise: Sequence[Noise] = ()
+    used: tuple[int, ...] = ()
+    draws: Sequence[Draw] = ()
     bytes: int = 0
+    """What one node's call reads and makes, apart from what all nodes share."""
     convolves: bool = False
     alters_inputs: bool = True
     obstacle: str = ""
-    by_count: dict[int, Callable[..., Any]] = field(default_factory=dict)
-    """Faster forms of `many`, each for one number of nodes."""
 
 
 class Kernels:
-    """Traces the model once for each purpose and batch size, and checks each trace against the model."""
+    """Traces the model once for each purpose and batch size, and checks each form against the module."""
 
     def __init__(
         self,
         build: Callable[[], FlatModule],
         shape: DataShape,
         examples: Callable[[int, int], list[Tensor]],
-        channels_last: bool,
+        batches: Callable[[Kernel], bool],
     ) -> None:
         """`examples(size, variant)` is some batch: inputs, targets and the weight of each row's loss."""
         self.flat = flat = build()
-        self._shape, self._examples = shape, examples
-        self._layout = rewrites.ChannelsLast if channels_last else nullcontext
+        self._build, self._shape, self._examples = build, shape, examples
+        self.batches = batches
+        """Whether a kernel is wanted for many nodes."""
         for name, buffer in flat.statistics.items():
             if not buffer.isfinite().all():
                 raise InputError(
-                    f"model: buffer {name} is not finite, so it cannot be averaged; "
-                    "register a constant with persistent=False"
+                    f"model: training changes the buffer {name}, which is not finite and so has no average"
                 )
         self.has_hidden_state = False
         """Whether calls change more than the model's stored tensors. Each node then gets its own module."""
@@ -90,63 +110,59 @@ class Kernels:
         self._vector, self._counters = flat.vector(), flat.counter_vector()
         self._device = self._vector.device
         self._kernels: dict[tuple[Purpose, int], Kernel] = {}
-        self.batches: Callable[[Kernel], bool] = lambda _: False
-        """Whether a kernel is wanted for many nodes."""
+        self._holds_in_float64 = cache(self._check_in_float64)
 
     def get(self, purpose: Purpose, size: int) -> Kernel:
         if (purpose, size) not in self._kernels:
-            with _GLOBAL_STATE, seeded(0, self._device):
+            with GLOBAL_STATE, seeded(0, self._device):
                 if (purpose, size) not in self._kernels:
                     self._kernels[purpose, size] = self._trace(purpose, size)
         return self._kernels[purpose, size]
 
-    def eager(self, purpose: Purpose, node: int, seed: int, *tensors: Tensor) -> tuple[Tensor]:
+    def eager(self, purpose: Purpose, node: int, seed: int, *tensors: Tensor) -> Result:
         """Runs the module itself, one call at a time."""
-        with _GLOBAL_STATE, seeded(seed, self._device):
-            return self._run(
-                self._own_modules[node] if self.has_hidden_state else self.flat, purpose, *tensors
-            )
+        with GLOBAL_STATE, seeded(seed, self._device):
+            flat = self._own_modules[node] if self.has_hidden_state else self.flat
+            with flat.guarding_constants():
+                return run_module(flat, self._shape, purpose, tensors)
 
-    def evaluate(self, purpose: Purpose, node: int, views: list[Tensor], *batch: Tensor) -> Tensor:
+    def evaluate(self, purpose: Purpose, node: int, views: list[Tensor], *batch: Tensor) -> Result:
         """One node's result in evaluation mode, with the same noise at every call if it has any."""
         kernel = self.get(purpose, len(batch[0]))
         if kernel.one is None:
-            return self.eager(purpose, node, 0, *views, *batch)[0]
-        return kernel.one(*views, *batch, *self._noise(kernel))[0]
+            return self.eager(purpose, node, 0, *views, *batch)
+        return Result(kernel.one(*views, *batch, *example_noise(kernel.draws, self._device)), kernel.used)
 
-    def _run(self, flat: FlatModule, purpose: Purpose, *tensors: Tensor) -> tuple[Tensor]:
-        own, (inputs, *loss_arguments) = (
-            flat.unflattened(tensors[: flat.view_count]),
-            tensors[flat.view_count :],
-        )
-        flat.module.train(purpose == "train")
-        if len(inputs) == 1:
-            # One row has no variance, so BatchNorm uses its running statistics.
-            for layer in flat.module.modules():
-                if isinstance(layer, nn.modules.batchnorm._BatchNorm):
-                    layer.eval()
-        if purpose == "outputs":
-            return (self._checked(flat.call(own, inputs)[0], len(inputs)),)
-        targets, weights = loss_arguments
-        with torch.enable_grad():
-            # Through `data`, so that changes to statistics in the same vector do not upset autograd.
-            lent = [each.data for each in own]
-            parameters = [each.requires_grad_() for each in lent[: len(flat.parameters)]]
-            outputs, returned = flat.call(lent, inputs)
-            loss = (row_losses(self._checked(outputs, len(inputs)).t(), targets) * weights).sum()
-            gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
-        for tensor, successor in zip(own, returned, strict=True):
-            if successor.data_ptr() != tensor.data_ptr():
-                tensor.copy_(successor.detach())
-        return (torch.cat([gradient.reshape(-1) for gradient in gradients]),)
+    def pads_exactly(self, purpose: Purpose, size: int, rows: int) -> bool:
+        """Whether a batch of `rows`, padded to `size` with rows of weight 0, trains as the module would."""
+        kernel, own = self.get(purpose, size), self.flat.view_count
+        if kernel.one is None:
+            return False
 
-    def _checked(self, outputs: Tensor, rows: int) -> Tensor:
-        expected = rows, self._shape.outputs
-        if not isinstance(outputs, Tensor) or outputs.dim() != 2 or len(outputs) != rows:
-            raise InputError(f"model: forward() must return one tensor of shape {list(expected)}")
-        if outputs.shape[1] < expected[1] or (self._shape.regression and outputs.shape != expected):
-            raise InputError(f"model: it has {outputs.shape[1]} outputs, and the data need {expected[1]}")
-        return outputs
+        def trials(flat: FlatModule, size: int, rows: int) -> tuple[Trial, Trial]:
+            padded, short = (self._example(flat, purpose, size, 1) for _ in range(2))
+            for arguments in (padded, short):
+                arguments[-1].fill_(1 / rows)[rows:] = 0
+            return self._reference(flat, purpose, padded)[0], self._reference(
+                flat, "train", [*short[:own], *(each[:rows] for each in short[own:])]
+            )[0]
+
+        with GLOBAL_STATE, seeded(0, self._device):
+            try:
+                found, expected = trials(self.flat, size, rows)
+                if found.matches(expected) or not found.is_near(expected):
+                    return found.matches(expected)
+                found, expected = trials(
+                    self._in_float64, min(size, FLOAT64_ROWS), min(rows, FLOAT64_ROWS - 1)
+                )
+                return found.matches(expected)
+            except (UntraceableError, RuntimeError):
+                return False
+
+    @cached_property
+    def _in_float64(self) -> FlatModule:
+        flat = self._build()
+        return FlatModule(flat.module.double(), frozenset(flat.constants))
 
     def _example_vector(self, variant: int) -> Tensor:
         vector = self._vector.clone()
@@ -157,92 +173,107 @@ class Kernels:
             vector[:count] += (torch.from_numpy(nudge).to(self._device) - 0.5) / 100
         return vector
 
-    def example(self, purpose: Purpose, size: int, variant: int) -> list[Tensor]:
+    def _example(self, flat: FlatModule, purpose: Purpose, size: int, variant: int) -> list[Tensor]:
         """Fresh arguments for a kernel, without its noise."""
         batch = self._examples(size, variant)[: 1 if purpose == "outputs" else 3]
-        return self.flat.views(self._example_vector(variant), self._counters.clone()) + batch
+        vector, *batch = (
+            each.to(flat.dtype) if each.is_floating_point() else each
+            for each in (self._example_vector(variant), *batch)
+        )
+        return flat.views(vector, self._counters.clone()) + batch
+
+    def _reference(
+        self, flat: FlatModule, purpose: Purpose, arguments: list[Tensor]
+    ) -> tuple[Trial, Recording, tuple[int, ...]]:
+        """Runs the untouched module. Recording changes nothing but where its noise comes from."""
+        results = []
+
+        def function(*tensors: Tensor) -> Sequence[Tensor]:
+            results.append(run_module(flat, self._shape, purpose, tensors))
+            return results[0].tensors
+
+        recording = record(function, arguments)
+        return Trial(recording.outputs, arguments[: flat.view_count]), recording, results[0].used
+
+    def _try(
+        self, form: Form, recording: Recording, flat: FlatModule, purpose: Purpose, size: int
+    ) -> tuple[Callable[..., Any], Trial]:
+        """Makes a form, and calls it on variant 1. A form for many nodes gets that as the second of two."""
+        function, own = form(recording), flat.view_count
+        arguments, noise = self._example(flat, purpose, size, 1), example_noise(recording.draws, self._device)
+        if form not in self._wave_forms.values():
+            return function, Trial(function(*arguments, *noise), arguments[:own])
+        # As in a run, the views of several nodes have gaps between them.
+        vectors = torch.stack([self._example_vector(variant) for variant in (0, 1)]).to(flat.dtype)
+        views = flat.views(vectors, self._counters.repeat(2, 1))
+        other = self._example(flat, purpose, size, 0)
+        batch = [torch.stack(pair) for pair in zip(other[own:], arguments[own:], strict=True)]
+        result = function(
+            *views,
+            *(arguments[own:] if purpose == "outputs" else batch),
+            *(torch.stack([each] * 2) for each in noise),
+        )
+        return function, Trial([each[1] for each in result], [each[1] for each in views])
+
+    @cached_property
+    def _wave_forms(self) -> dict[bool, Form]:
+        """By whether all nodes get the same rows, as they do when they are scored."""
+        own = self.flat.view_count
+        return {
+            same_rows: partial(
+                rewrites.for_many_nodes, shared=range(own, own + same_rows), buffers=range(1, own)
+            )
+            for same_rows in (False, True)
+        }
+
+    def _verified(
+        self, form: Form, recording: Recording, expected: Trial, purpose: Purpose, size: int
+    ) -> Callable[..., Any] | None:
+        """The form's function, if it gives what the module gives."""
+        try:
+            function, found = self._try(form, recording, self.flat, purpose, size)
+            if found.matches(expected):
+                return function
+            # In float64 no ReLU flips, so that a form which is right agrees closely however deep the network.
+            if found.is_near(expected) and self._holds_in_float64(form, purpose, min(size, FLOAT64_ROWS)):
+                return function
+        except (UntraceableError, RuntimeError):
+            pass
+        return None
+
+    def _check_in_float64(self, form: Form, purpose: Purpose, size: int) -> bool:
+        flat = self._in_float64
+        recording = self._reference(flat, purpose, self._example(flat, purpose, size, 0))[1]
+        expected = self._reference(flat, purpose, self._example(flat, purpose, size, 1))[0]
+        return self._try(form, recording, flat, purpose, size)[1].matches(expected)
 
     def _trace(self, purpose: Purpose, size: int) -> Kernel:
-        function, hidden = partial(self._run, self.flat, purpose), self.flat.hidden_state()
+        flat, hidden = self.flat, self.flat.hidden_state()
         try:
-            checked = self.example(purpose, size, 1)
-            with self._layout():
-                recording = record(function, self.example(purpose, size, 0))
-            expected = [*record(function, checked).outputs, *checked]
-            if self.has_hidden_state or self.flat.hidden_state() != hidden:
+            _, recording, used = self._reference(flat, purpose, self._example(flat, purpose, size, 0))
+            expected, _, used_again = self._reference(flat, purpose, self._example(flat, purpose, size, 1))
+            if self.has_hidden_state or flat.hidden_state() != hidden:
                 raise UntraceableError("it keeps state outside its parameters and stored buffers")
-            kernel = Kernel(
-                rewrites.for_one_node(recording, self._device), None, recording.noise, recording.bytes
+            verified = partial(
+                self._verified, recording=recording, expected=expected, purpose=purpose, size=size
             )
-            found = self.try_out(kernel, self.example(purpose, size, 1))
-            if not agree(found, expected) and not (
-                _agree_but_for_kinks(purpose, found, expected) and self._is_faithful(recording, purpose, size)
-            ):
+            one = verified(rewrites.for_one_node) or verified(rewrites.as_recorded)
+            if one is None or used != used_again:
                 raise UntraceableError("a trace of it gives other results than it does")
         except (UntraceableError, RuntimeError) as obstacle:
             try:
-                function(*self.example(purpose, size, 0))
+                with flat.guarding_constants():
+                    run_module(flat, self._shape, purpose, self._example(flat, purpose, size, 0))
             except RuntimeError as error:
                 cause = str(error).splitlines()[0]
                 raise InputError(
                     f"model: it fails on rows of shape {list(self._shape.inputs)}: {cause}"
                 ) from error
-            self.has_hidden_state |= self.flat.hidden_state() != hidden
+            self.has_hidden_state |= flat.hidden_state() != hidden
             return Kernel(obstacle=str(obstacle).splitlines()[0])
+        kernel = Kernel(one, None, used, recording.draws, recording.bytes)
         kernel.convolves = any(node.target is aten.convolution.default for node in recording.graph.nodes)
-        kernel.alters_inputs = not torch.equal(checked[self.flat.view_count], self._examples(size, 1)[0])
+        kernel.alters_inputs = flat.view_count in recording.changed_inputs
         if self.batches(kernel):
-            own = self.flat.view_count
-            shared, buffers = range(own, own + (purpose == "outputs")), range(1, own)
-            kernel.many = rewrites.for_many_nodes(recording, shared, buffers, self._device)
-            if not self._batches_alike(kernel, purpose, size, expected[: 1 + own]):
-                kernel.many = None
+            kernel.many = verified(self._wave_forms[purpose == "outputs"])
         return kernel
-
-    def _is_faithful(self, recording: Recording, purpose: Purpose, size: int) -> bool:
-        """Whether the trace, with no rewrite to change its rounding, gives what the model gives."""
-        arguments = self.example(purpose, size, 1)
-        with self._layout():
-            outputs = record(partial(self._run, self.flat, purpose), arguments).outputs
-        plain = Kernel(rewrites.as_recorded(recording), None, recording.noise)
-        return agree(self.try_out(plain, self.example(purpose, size, 1)), [*outputs, *arguments])
-
-    def _noise(self, kernel: Kernel) -> list[Tensor]:
-        return [example_noise(noise, site, self._device) for site, noise in enumerate(kernel.noise)]
-
-    def try_out(self, kernel: Kernel, arguments: list[Tensor]) -> list[Tensor]:
-        """The kernel's result, followed by its arguments as it left them."""
-        assert kernel.one is not None
-        return [*kernel.one(*arguments, *self._noise(kernel)), *arguments]
-
-    def _batches_alike(self, kernel: Kernel, purpose: Purpose, size: int, expected: list[Tensor]) -> bool:
-        """Whether the second of two nodes, laid out as in a run, gets the result and the buffers expected."""
-        assert kernel.many is not None
-        tensors, batch, noise = self._wave_example(kernel, size, [0, 1])
-        try:
-            (result,) = kernel.many(*tensors, *([batch[0][1]] if purpose == "outputs" else batch), *noise)
-        except RuntimeError:
-            return False
-        return _agree_but_for_kinks(purpose, [each[1] for each in (result, *tensors)], expected)
-
-    def _wave_example(self, kernel: Kernel, size: int, variants: list[int]) -> list[list[Tensor]]:
-        """The tensors, the batch and the noise of a node for each variant, laid out as in a run."""
-        vectors = torch.stack([self._example_vector(variant) for variant in (0, 1)])[variants]
-        batches = zip(self._examples(size, 0), self._examples(size, 1), strict=True)
-        return [
-            self.flat.views(vectors, self._counters.repeat(len(variants), 1)),
-            [torch.stack(pair)[variants] for pair in batches],
-            [torch.stack([each] * len(variants)) for each in self._noise(kernel)],
-        ]
-
-    def prepare_for(self, nodes: int, size: int) -> None:
-        """Records what vmap does to train this many nodes, so that it too can run without the GIL."""
-        kernel = self.get("train", size)
-        assert kernel.many is not None
-        recorded, first, second = (
-            list(chain(*self._wave_example(kernel, size, [variant] + [1 - variant] * (nodes - 1))))
-            for variant in (0, 1, 1)
-        )
-        function = rewrites.as_recorded(record(kernel.many, recorded))
-        if agree([*function(*first), *first], [*kernel.many(*second), *second]):
-            kernel.by_count[nodes] = function

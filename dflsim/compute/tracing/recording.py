@@ -3,18 +3,21 @@
 make_fx does the same, but spends a second on imports at its first call and much longer on each shape.
 """
 
+import math
 import operator
 import random
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, fx
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
+
+from dflsim.core.noise import as_bernoulli, as_normal, as_uniform, random_bits
 
 aten = torch.ops.aten
 
@@ -28,18 +31,19 @@ class UntraceableError(Exception):
 
 
 @dataclass(frozen=True)
-class Noise:
+class Draw:
     """A random draw of the function's, which has become an input."""
 
     law: Literal["bernoulli", "uniform", "normal"]
     shape: tuple[int, ...]
     probability: float = 0.0
 
-    def draw(self, rng: np.random.Generator) -> NDArray[np.float32]:
-        if self.law == "normal":
-            return rng.standard_normal(self.shape, np.float32)
-        uniform = rng.random(self.shape, np.float32)
-        return np.less(uniform, self.probability, out=uniform) if self.law == "bernoulli" else uniform
+    def values(self, keys: Tensor, *site: int) -> Tensor:
+        """A draw for each key."""
+        bits = random_bits(keys, math.prod(self.shape), *site).view(len(keys), *self.shape)
+        if self.law == "bernoulli":
+            return as_bernoulli(bits, self.probability)
+        return as_normal(bits) if self.law == "normal" else as_uniform(bits)
 
 
 class Example(NamedTuple):
@@ -56,28 +60,36 @@ def _is_dense(tensor: Tensor) -> bool:
 @dataclass
 class Recording:
     graph: fx.Graph
-    """Takes the function's inputs, then its noise. A node's `meta["example"]` describes its value."""
+    """Takes the function's inputs, then a value for each draw. A node's `meta["example"]` describes it.
+    `meta["aliased"]` marks a view that must stay one, since its memory is written to while others see it."""
     constants: dict[str, Tensor]
-    noise: list[Noise]
+    draws: list[Draw]
     outputs: Sequence[Tensor]
     bytes: int
-    """Of all the tensors that one call makes."""
+    """Of all the tensors that one call takes and makes, apart from constants."""
+    changed_inputs: set[int]
+    device: torch.device
 
 
 def record(function: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor]) -> Recording:
-    """Calls the function once. Its noise is drawn as `example_noise` draws it."""
-    recorder, before = _Recorder(inputs), _generator_states(inputs[0].device)
+    """Calls the function once, with `example_noise` in place of its own."""
+    device = inputs[0].device
+    recorder, before = _Recorder(inputs), _generator_states(device)
     with _NoValues(), recorder:
         outputs = function(*inputs)
-    if _generator_states(inputs[0].device) != before:
+    if _generator_states(device) != before:
         raise UntraceableError("it draws random numbers in a way that cannot be made an input")
     recorder.graph.output(tuple(recorder.node_of(output) for output in outputs))
     recorder.graph.eliminate_dead_code(_has_effect)
-    return Recording(recorder.graph, recorder.constants, recorder.noise, outputs, recorder.bytes())
+    changed = {at for at, each in enumerate(inputs) if _memory(each) in recorder.changed_memory}
+    return Recording(
+        recorder.graph, recorder.constants, recorder.draws, outputs, recorder.bytes(), changed, device
+    )
 
 
-def example_noise(noise: Noise, site: int, device: torch.device) -> Tensor:
-    return torch.from_numpy(noise.draw(np.random.default_rng(site))).to(device)
+def example_noise(draws: Sequence[Draw], device: torch.device, first_site: int = 0) -> list[Tensor]:
+    keys = torch.ones(1, 2, dtype=torch.int32, device=device)
+    return [draw.values(keys, site)[0] for site, draw in enumerate(draws, first_site)]
 
 
 def _has_effect(node: fx.Node) -> bool:
@@ -116,7 +128,10 @@ class _Recorder(TorchDispatchMode):
         super().__init__()
         self.graph = fx.Graph()
         self.constants: dict[str, Tensor] = {}
-        self.noise: list[Noise] = []
+        self.draws: list[Draw] = []
+        self.changed_memory: set[int] = set()
+        self._views: dict[int, dict[Any, fx.Node]] = defaultdict(dict)
+        """For each block of memory, the first node of each view of it."""
         self._nodes: dict[Any, fx.Node] = {}
         self._alive: dict[int, Tensor] = {}
         self._constant_memory: set[int] = set()
@@ -130,10 +145,12 @@ class _Recorder(TorchDispatchMode):
         return False
 
     def bytes(self) -> int:
-        return sum(tensor.untyped_storage().nbytes() for tensor in self._alive.values())
+        made = self._alive.keys() - self._constant_memory
+        return sum(self._alive[memory].untyped_storage().nbytes() for memory in made)
 
     def _know(self, tensor: Tensor, node: fx.Node) -> fx.Node:
         self._nodes[_view(tensor)], self._alive[_memory(tensor)] = node, tensor
+        self._views[_memory(tensor)].setdefault(_view(tensor), node)
         node.meta["example"] = Example(tensor.shape, tensor.dtype, _is_dense(tensor))
         return node
 
@@ -166,9 +183,12 @@ class _Recorder(TorchDispatchMode):
 
     def _call(self, func: Any, *args: Any, **kwargs: Any) -> Any:
         node = self.graph.call_function(func, *fx.node.map_aggregate((args, kwargs), self.node_of))
-        changed = kwargs.get("out", args[0]) if func._schema.is_mutable else None
-        if isinstance(changed, Tensor) and changed.numel() and _memory(changed) in self._constant_memory:
-            raise UntraceableError("it changes a tensor that is neither a parameter nor a stored buffer")
+        if (
+            func._schema.is_mutable
+            and isinstance(changed := kwargs.get("out", args[0]), Tensor)
+            and changed.numel()
+        ):
+            self._note_change(_memory(changed))
         result = func(*args, **kwargs)
         if isinstance(result, Tensor):
             self._know(result, node)
@@ -178,12 +198,20 @@ class _Recorder(TorchDispatchMode):
                     self._know(each, self.graph.call_function(operator.getitem, (node, position)))
         return result
 
+    def _note_change(self, memory: int) -> None:
+        if memory in self._constant_memory:
+            raise UntraceableError("it changes a tensor that is neither a parameter nor a stored buffer")
+        self.changed_memory.add(memory)
+        # The first view is the tensor that the memory was made for.
+        for node in list(self._views[memory].values())[1:]:
+            node.meta["aliased"] = True
+
     def _draw(self, law: Any, shape: Sequence[int], probability: float = 0.0) -> Tensor:
-        noise = Noise(law, tuple(shape), probability)
-        value = example_noise(noise, len(self.noise), self._device)
+        draw = Draw(law, tuple(shape), probability)
+        (value,) = example_noise([draw], self._device, len(self.draws))
         with self.graph.inserting_after(self._last_input):
-            self._last_input = self._know(value, self.graph.placeholder(f"noise_{len(self.noise)}"))
-        self.noise.append(noise)
+            self._last_input = self._know(value, self.graph.placeholder(f"noise_{len(self.draws)}"))
+        self.draws.append(draw)
         return value
 
     def _with_noise(self, func: Any, args: Any, kwargs: Any) -> Any:
@@ -198,9 +226,9 @@ class _Recorder(TorchDispatchMode):
             return dropped, call(aten.gt.Scalar, kept, 0)
         if func in UNIFORM_LIKE + NORMAL_LIKE and kwargs.get("dtype") in (None, torch.float32):
             shape = first.shape if isinstance(first, Tensor) else first
-            return call(
-                aten.clone.default, self._draw("uniform" if func in UNIFORM_LIKE else "normal", shape)
-            )
+            drawn = self._draw("uniform" if func in UNIFORM_LIKE else "normal", shape)
+            like = first if isinstance(first, Tensor) and first.is_floating_point() else drawn
+            return call(aten._to_copy.default, drawn, dtype=kwargs.get("dtype") or like.dtype)
         return None
 
 

@@ -1,6 +1,7 @@
 """Changes to a recorded function that keep its result and make it faster, whatever the model."""
 
 import math
+import operator
 import platform
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,7 +9,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
-from torch.overrides import TorchFunctionMode
 
 from dflsim.compute.tracing.interpreter import interpreted
 from dflsim.compute.tracing.pooling import rewrite_pooling
@@ -24,39 +24,86 @@ NO_ACTIVATION: Any = ("none", [], "")
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
 
 
-class ChannelsLast(TorchFunctionMode):
-    """Runs convolutions, and so all that follows them, with channels last. Pooling gains tenfold on a CPU."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch.conv2d and args and args[0].dim() == 4:
-            args = (args[0].to(memory_format=torch.channels_last), *args[1:])
-        elif func is Tensor.view and len(args) > 1 and not isinstance(args[1], torch.dtype):
-            func = Tensor.reshape
-        return func(*args, **(kwargs or {}))
+VIEWS = (aten.view.default, aten._unsafe_view.default)
+NEED_PLAIN_LAYOUT = (aten.native_group_norm.default, aten.native_group_norm_backward.default)
 
 
-def for_one_node(recording: Recording, device: torch.device) -> Callable[..., Any]:
+def as_recorded(recording: Recording) -> Callable[..., Any]:
+    fast = interpreted(recording.graph, recording.constants) if recording.device.type == "cpu" else None
+    return fast or _compile(_copy(recording.graph), recording)
+
+
+def for_one_node(recording: Recording) -> Callable[..., Any]:
     """Its inputs must be contiguous."""
-    if device.type != "cpu":
-        return _compile(_copy(recording.graph), recording)
+    if recording.device.type != "cpu":
+        return as_recorded(recording)
     graph = _copy(recording.graph)
+    if _layout_is_free(graph) and any(node.target is aten.convolution.default for node in graph.nodes):
+        rewrite_pooling(graph)
+        _put_channels_last(graph)
     for node, sizes in _products(graph) if HAS_ONEDNN else ():
         # oneDNN uses a CPU's widest instructions where MKL may not. But it reads a weight with gaps
         # through a path that is a thousand times slower, and any bias as if it were dense.
         dense = all(each.meta["example"].dense for each in node.args)
         if dense and math.prod(sizes) >= LEAST_ONEDNN_PRODUCTS:
             _replace_product(node, torch.ops.mkldnn._linear_pointwise.default, *NO_ACTIVATION)
-    rewrite_pooling(graph)
     return as_recorded(replace(recording, graph=graph))
 
 
-def as_recorded(recording: Recording) -> Callable[..., Any]:
-    return interpreted(recording.graph, recording.constants) or _compile(recording.graph, recording)
+def _layout_is_free(graph: fx.Graph) -> bool:
+    """Whether images may change their strides, which turns some views of them into copies."""
+    return not any(
+        "as_strided" in node.name
+        or (node.meta.get("aliased") and node.target in VIEWS and _is_of_images(node))
+        for node in graph.nodes
+    )
 
 
-def for_many_nodes(
-    recording: Recording, shared: range, buffers: range, device: torch.device
-) -> Callable[..., Any]:
+def _is_of_images(node: Any) -> bool:
+    """Whether the node's value has four dimensions, or is a view of one that has."""
+    if len(getattr(node.meta.get("example"), "shape", ())) == 4:
+        return True
+    is_view = (
+        node.target is operator.getitem or getattr(node.target, "is_view", False) or node.target in VIEWS
+    )
+    return is_view and _is_of_images(node.args[0])
+
+
+def _loosen_views(graph: fx.Graph) -> None:
+    """Lets a view be a copy where the strides are no longer the recorded ones, unless that would show."""
+    for node in graph.nodes:
+        if node.target in VIEWS and not node.meta.get("aliased"):
+            node.target = aten.reshape.default
+
+
+def _put_channels_last(graph: fx.Graph) -> None:
+    """Convolutions and all that follows them then run with channels last. Pooling gains tenfold."""
+    _loosen_views(graph)
+    for node in list(graph.nodes):
+        images = [
+            at
+            for at, each in enumerate(node.args)
+            if isinstance(each, fx.Node) and len(getattr(each.meta.get("example"), "shape", ())) == 4
+        ]
+        with graph.inserting_before(node):
+            if node.target is aten.convolution.default and images:
+                source = node.args[0]
+                converted = graph.call_function(
+                    aten.to.dtype, (source, source.meta["example"].dtype, False, False, torch.channels_last)
+                )
+                converted.meta = source.meta
+                for user in list(source.users):
+                    # The backward pass reads the same images.
+                    if user is node or (
+                        user.target is aten.convolution_backward.default and user.args[2] is node.args[1]
+                    ):
+                        user.replace_input_with(source, converted)
+            elif node.target in NEED_PLAIN_LAYOUT:
+                for at in images:
+                    node.update_arg(at, graph.call_function(aten.contiguous.default, (node.args[at],)))
+
+
+def for_many_nodes(recording: Recording, shared: range, buffers: range) -> Callable[..., Any]:
     """The function over a leading dimension of nodes, which all but the `shared` inputs have."""
     graph = _copy(recording.graph)
     inputs = [node for node in graph.nodes if node.op == "placeholder"]
@@ -64,10 +111,8 @@ def for_many_nodes(
     for node in graph.nodes:
         if by_node.intersection(node.all_input_nodes):
             by_node.add(node)
-        # Under vmap, strides are no longer the recorded ones.
-        if node.target in (aten.view.default, aten._unsafe_view.default):
-            node.target = aten.reshape.default
-    for node, (rows, _, columns) in _products(graph) if device.type == "cpu" else ():
+    _loosen_views(graph)
+    for node, (rows, _, columns) in _products(graph) if recording.device.type == "cpu" else ():
         left, right = node.args[-2:]
         if HAS_ONEDNN and shared and left not in by_node and right in by_node:
             _replace_product(node, _linear_on_shared_rows)

@@ -1,5 +1,6 @@
 """The two sorts of compressor: those that choose coordinates, and those that round all of them."""
 
+from itertools import repeat
 from typing import ClassVar
 
 import numpy as np
@@ -9,6 +10,8 @@ from torch import Tensor
 
 from dflsim.components import Component, plugin_of
 from dflsim.core.framing import Framing, Layout, Section
+from dflsim.core.functions import Entries
+from dflsim.core.noise import Noise
 from dflsim.errors import InputError
 from dflsim.methods.compression.feedback import Feedback
 
@@ -30,10 +33,8 @@ class Compressor(Component, family="compression"):
     def entry_bits(self) -> int:
         return 32
 
-    def compress(
-        self, vector: Tensor, rng: np.random.Generator, contractive: bool
-    ) -> tuple[Tensor | None, Tensor]:
-        """The coordinates that are sent (None for all), and the values that the receiver decodes."""
+    def compress(self, vectors: Tensor, noise: Noise, contractive: bool) -> Entries:
+        """For each row, the coordinates that are sent and the values that the receiver decodes."""
         raise NotImplementedError
 
     def framing(self, layout: Layout) -> Framing:
@@ -46,8 +47,8 @@ class Compressor(Component, family="compression"):
 class NoCompression(Compressor, kind="none"):
     """Messages are the whole float32 model."""
 
-    def compress(self, vector: Tensor, rng: np.random.Generator, contractive: bool) -> tuple[None, Tensor]:
-        return None, vector
+    def compress(self, vectors: Tensor, noise: Noise, contractive: bool) -> Entries:
+        return Entries(None, vectors)
 
     def framing(self, layout: Layout) -> Framing:
         return layout.dense
@@ -69,25 +70,35 @@ class Sparsifier(Compressor):
         return 64
 
     def select(self, vector: Tensor, count: int, rng: np.random.Generator) -> Tensor:
-        """The indices of `count` different coordinates."""
+        """The indices of `count` different coordinates. Define this or `select_wave`."""
+        return self.select_wave(vector[None], count, Noise.from_generator(rng, vector.device))[0]
+
+    def select_wave(self, vectors: Tensor, count: int, noise: Noise) -> Tensor:
+        """The same with a row for each node."""
         raise NotImplementedError
 
-    def choose(self, vector: Tensor, rng: np.random.Generator) -> Tensor:
-        count = self.entries(len(vector))
+    def choose(self, vectors: Tensor, noise: Noise) -> Tensor:
+        length, count = vectors.shape[1], self.entries(vectors.shape[1])
         if plugin_of(self) is None:
-            return self.select(vector, count, rng)
-        # A user's code gets a copy that it may overwrite, and is checked: a repeat would be added twice.
-        indices = torch.as_tensor(self.select(vector.clone(), count, rng), device=vector.device).long()
-        valid = indices[(indices >= 0) & (indices < len(vector))]
-        if indices.shape != (count,) or len(valid.unique()) != count:
-            raise InputError(
-                f"compression: select() must return {count} different indices from 0 to {len(vector) - 1}"
-            )
-        return indices
+            return self.select_wave(vectors, count, noise)
+        # A user's code gets a copy that it may overwrite, and is checked, since a repeat counts twice.
+        if type(self).select is Sparsifier.select:
+            rows = list(self.select_wave(vectors.clone(), count, noise))
+        else:
+            chosen = map(self.select, vectors.clone(), repeat(count), noise.generators)
+            rows = [torch.as_tensor(each, device=vectors.device) for each in chosen]
+        if len(rows) == len(vectors) and all(row.shape == (count,) for row in rows):
+            indices = torch.stack(rows).long()
+            seen = torch.zeros_like(vectors, dtype=torch.bool).scatter_(1, indices.clamp(0, length - 1), True)
+            if seen.count_nonzero() == indices.numel() and indices.min() >= 0 and indices.max() < length:
+                return indices
+        raise InputError(
+            f"compression: select() must return {count} different indices from 0 to {length - 1}"
+        )
 
-    def compress(self, vector: Tensor, rng: np.random.Generator, contractive: bool) -> tuple[Tensor, Tensor]:
-        indices = self.choose(vector, rng)
-        return indices, vector.index_select(0, indices)
+    def compress(self, vectors: Tensor, noise: Noise, contractive: bool) -> Entries:
+        indices = self.choose(vectors, noise)
+        return Entries(indices, vectors.gather(1, indices))
 
 
 class Quantizer(Compressor):
@@ -96,17 +107,30 @@ class Quantizer(Compressor):
     header_bytes = 4
 
     def quantize(self, vector: Tensor, rng: np.random.Generator) -> Tensor:
-        """The vector as the receiver decodes it."""
+        """The vector as the receiver decodes it. Define this or `quantize_wave`."""
+        return self.quantize_wave(vector[None], Noise.from_generator(rng, vector.device))[0]
+
+    def quantize_wave(self, vectors: Tensor, noise: Noise) -> Tensor:
+        """The same with a row for each node."""
         raise NotImplementedError
 
     def shrinkage(self, length: int) -> float:
         """What an unbiased quantizer is divided by to make it a contraction, as feedback needs."""
         return 1.0
 
-    def compress(self, vector: Tensor, rng: np.random.Generator, contractive: bool) -> tuple[None, Tensor]:
+    def compress(self, vectors: Tensor, noise: Noise, contractive: bool) -> Entries:
         # A user's code gets a copy that it may overwrite.
-        values = self.quantize(vector if plugin_of(self) is None else vector.clone(), rng)
-        if not isinstance(values, Tensor) or values.shape != vector.shape:
-            raise InputError(f"compression: quantize() must return a tensor of {len(vector)} values")
-        values = values.float()
-        return None, values / self.shrinkage(len(vector)) if contractive else values
+        given, length = vectors if plugin_of(self) is None else vectors.clone(), vectors.shape[1]
+        if type(self).quantize is Quantizer.quantize:
+            values = _of_shape(self.quantize_wave(given, noise), vectors)
+        else:
+            values = torch.stack(
+                [_of_shape(each, given[0]) for each in map(self.quantize, given, noise.generators)]
+            )
+        return Entries(None, values / self.shrinkage(length) if contractive else values)
+
+
+def _of_shape(values: object, like: Tensor) -> Tensor:
+    if not isinstance(values, Tensor) or values.shape != like.shape:
+        raise InputError(f"compression: quantize() must return a tensor of {like.shape[-1]} values")
+    return values.float()

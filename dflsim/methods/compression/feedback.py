@@ -4,16 +4,18 @@ start = w - alpha e;  end = local steps from start;  u = (1 - alpha) e + g;  sen
 """
 
 import math
-from functools import partial
 from typing import Annotated, ClassVar, Literal
 
-import torch.nn.functional as F
+import torch
 from pydantic import Field
 from torch import Tensor
 
 from dflsim.components import Component
+from dflsim.core.framing import Layout
+from dflsim.core.functions import Function, State, Tensors
 from dflsim.core.node import Node
-from dflsim.core.operations import Tensors, Version
+from dflsim.core.operations import Version
+from dflsim.methods.compression.packets import with_statistics
 
 RESIDUAL = "residual"
 """The name of e in a node's state."""
@@ -37,28 +39,39 @@ class Feedback(Component, family="feedback"):
         """alpha, when this share of the run has passed."""
         return 0.0
 
+
+class Residuals:
+    """The feedback of one run, on waves of nodes."""
+
+    def __init__(self, feedback: Feedback, layout: Layout) -> None:
+        self._feedback, self._parameters = feedback, layout.parameters
+        self.state = [State(RESIDUAL, layout.parameters)] if feedback.remembers else []
+        """What a function that calls `update` must declare."""
+        self._looking_ahead = Function("starting model", self._look_ahead, [layout.dense.form], self.state)
+
     def start(self, node: Node, model: Version) -> Version:
         """Where local training starts."""
-        alpha = self.step_ahead(node.progress)
+        alpha = self._feedback.step_ahead(node.progress)
         if alpha == 0 or node.step == 1:
             return model
-        return node.program.apply(node.index, partial(_look_ahead, alpha), [model])[0]
+        return node.program.apply(self._looking_ahead, node.index, alpha, model)[0]
 
-    def update(self, state: Tensors, progress: float, descent: Tensor) -> Tensor:
-        """u, from `descent` = start - end, which it overwrites."""
-        if RESIDUAL not in state:
-            return descent
-        kept = 1 if self.residual == "keep" else 1 - self.step_ahead(progress)
-        return descent.add_(state[RESIDUAL], alpha=kept)
+    def _look_ahead(self, state: Tensors, alphas: Tensor, models: Tensor) -> tuple[Tensors, list[Tensor]]:
+        ahead = torch.addcmul(models[:, : self._parameters], state[RESIDUAL], alphas, value=-1)
+        return {}, [with_statistics(ahead, models, self._parameters)]
 
-    def remember(self, state: Tensors, unsent: Tensor) -> None:
-        if self.remembers:
-            state[RESIDUAL] = unsent
+    def kept(self, node: Node) -> float:
+        """The share of e that joins start - end in u."""
+        return 1.0 if self._feedback.residual == "keep" else 1 - self._feedback.step_ahead(node.progress)
 
+    def update(self, state: Tensors, kept: Tensor, starts: Tensor, ends: Tensor) -> Tensor:
+        """u, which takes the place of e in memory."""
+        descents = starts[:, : self._parameters] - ends[:, : self._parameters]
+        return torch.addcmul(descents, state[RESIDUAL], kept, out=state[RESIDUAL]) if self.state else descents
 
-def _look_ahead(alpha: float, state: Tensors, model: Tensor) -> tuple[Tensor]:
-    residual, statistics = state[RESIDUAL], len(model) - len(state[RESIDUAL])
-    return (model.sub(F.pad(residual, (0, statistics)) if statistics else residual, alpha=alpha),)
+    def remember(self, unsent: Tensor) -> Tensors:
+        """The state that has changed."""
+        return {RESIDUAL: unsent} if self.state else {}
 
 
 class NoFeedback(Feedback, kind="none"):

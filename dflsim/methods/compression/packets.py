@@ -1,47 +1,25 @@
-"""Compressed messages as tensors: `values`, and `indices` into the flat model unless they cover it."""
-
-from collections.abc import Sequence
-from typing import NamedTuple
+"""Compressed messages: the compressor's entries, followed by the model's statistics."""
 
 import torch
 from torch import Tensor
 
-from dflsim.core.devices import on_device
-from dflsim.core.framing import Framing
-from dflsim.core.messages import Message
-from dflsim.core.operations import Tensors
+from dflsim.core.functions import Entries
 
 
-def make_packet(indices: Tensor | None, values: Tensor, model: Tensor, parameters: int) -> Tensors:
-    """The compressed parameters, followed by the statistics of `model`."""
-    packet = {"values": torch.cat([values, model[parameters:]])}
+def make_packet(entries: Entries, models: Tensor, parameters: int) -> Entries:
+    """The statistics are those of `models`."""
+    indices, values = entries
+    if models.shape[1] == parameters:
+        return entries
     if indices is not None:
-        packet["indices"] = torch.cat([indices, torch.arange(parameters, len(model), device=model.device)])
-    return packet
+        statistics = torch.arange(parameters, models.shape[1], device=models.device)
+        indices = torch.cat([indices, statistics.expand(len(models), -1)], 1)
+    return Entries(indices, with_statistics(values, models, parameters))
 
 
-def add_entries(vector: Tensor, indices: Tensor | None, values: Tensor, scale: float = 1.0) -> Tensor:
-    """Adds a compressor's output to `vector`, in place."""
-    if indices is None:
-        return vector.add_(values, alpha=scale)
-    return vector.scatter_add_(0, indices, values if scale == 1 else values * scale)
-
-
-class Arrival(NamedTuple):
-    """Which chunks of a packet arrived. Unlike a Message, it keeps no version alive and never changes."""
-
-    framing: Framing
-    bits: int
-
-    @classmethod
-    def of(cls, messages: Sequence[Message]) -> list["Arrival"]:
-        return [cls(message.payload.framing, message.bits) for message in messages]
-
-    def entries(self, packet: Tensors) -> tuple[Tensor, Tensor]:
-        """The coordinates that arrived, and their values."""
-        kept = on_device(self.framing.positions([self.bits])[0], packet["values"].device)
-        indices = packet["indices"].index_select(0, kept) if "indices" in packet else kept
-        return indices, packet["values"].index_select(0, kept)
+def with_statistics(values: Tensor, models: Tensor, parameters: int) -> Tensor:
+    """Each row of `values`, followed by the statistics of its model."""
+    return values if models.shape[1] == parameters else torch.cat([values, models[:, parameters:]], 1)
 
 
 def blend(own: Tensor, offered: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:

@@ -2,12 +2,11 @@
 
 import math
 
-import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
 
-from dflsim.core.devices import on_device
+from dflsim.core.noise import Noise
 from dflsim.methods.compression.compressor import Quantizer
 
 
@@ -17,8 +16,8 @@ class Sign(Quantizer, kind="sign"):
     def entry_bits(self) -> int:
         return 1
 
-    def quantize(self, vector: Tensor, rng: np.random.Generator) -> Tensor:
-        return torch.copysign(vector.abs().mean(), vector)
+    def quantize_wave(self, vectors: Tensor, noise: Noise) -> Tensor:
+        return torch.copysign(vectors.abs().mean(1, keepdim=True), vectors)
 
 
 class Qsgd(Quantizer, kind="qsgd"):
@@ -33,7 +32,7 @@ class Qsgd(Quantizer, kind="qsgd"):
     def shrinkage(self, length: int) -> float:
         return 1 + min(length / self.levels**2, math.sqrt(length) / self.levels)
 
-    def quantize(self, vector: Tensor, rng: np.random.Generator) -> Tensor:
-        unit = (vector.norm() / self.levels).clamp(min=torch.finfo(vector.dtype).tiny)
-        dither = on_device(rng.random(len(vector), np.float32), vector.device)
-        return dither.addcdiv_(vector, unit).floor_().clamp_(-self.levels, self.levels).mul_(unit)
+    def quantize_wave(self, vectors: Tensor, noise: Noise) -> Tensor:
+        units = (vectors.norm(dim=1, keepdim=True) / self.levels).clamp(min=torch.finfo(vectors.dtype).tiny)
+        dither = noise.uniform(vectors.shape[1])
+        return dither.addcdiv_(vectors, units).floor_().clamp_(-self.levels, self.levels).mul_(units)

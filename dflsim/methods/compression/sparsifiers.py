@@ -5,39 +5,37 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from dflsim.core.devices import on_device
+from dflsim.core import devices
+from dflsim.core.noise import Noise
 from dflsim.methods.compression.compressor import Sparsifier
 
-SAMPLE_STRIDE = 61
-"""A prime, so that a sample does not follow the columns of a layer."""
+MAGNITUDE_BITS = 0x7FFFFFFF
+"""Without its sign, a float32 orders like its bits, and NaN comes last."""
 
 
 class TopK(Sparsifier, kind="topk"):
-    """The k largest magnitudes, exactly, in order of index."""
+    """The k largest magnitudes, exactly, in order of index. Of equal ones, the first are taken."""
 
-    def select(self, vector: Tensor, count: int, rng: np.random.Generator) -> Tensor:
-        if vector.device.type != "cpu":
-            return vector.abs().topk(count, sorted=False).indices.sort().values
-        # Many times faster than torch.topk. Magnitudes order like their bits, and NaN comes last.
-        magnitudes = vector.numpy().view(np.int32) & 0x7FFFFFFF
-        candidates = _candidates(magnitudes, count)
-        magnitudes = magnitudes[candidates]
-        threshold = np.partition(magnitudes, -count)[-count]
-        chosen = magnitudes >= threshold
-        if surplus := np.count_nonzero(chosen) - count:
-            chosen[np.flatnonzero(magnitudes == threshold)[-surplus:]] = False
-        return torch.from_numpy(candidates.compress(chosen))
+    def select_wave(self, vectors: Tensor, count: int, noise: Noise) -> Tensor:
+        if devices.is_host(vectors.device):
+            return torch.from_numpy(_largest(vectors.numpy().view(np.int32) & MAGNITUDE_BITS, count))
+        places = torch.arange(vectors.shape[1], device=vectors.device)
+        keys = torch.add(-places, vectors.view(torch.int32) & MAGNITUDE_BITS, alpha=2**32)
+        return keys.topk(count, sorted=False).indices.sort().values
 
 
-def _candidates(magnitudes: NDArray[np.int32], count: int) -> NDArray[np.intp]:
-    """The indices of all magnitudes from some bound up, `count` at least. A sample suggests the bound."""
-    sample, expected = magnitudes[::SAMPLE_STRIDE], count / SAMPLE_STRIDE
-    rank = int(expected + 4 * expected**0.5) + 4
-    if rank < len(sample):
-        candidates = np.flatnonzero(magnitudes >= np.partition(sample, -rank)[-rank])
-        if len(candidates) >= count:
-            return candidates
-    return np.arange(len(magnitudes))
+def _largest(magnitudes: NDArray[np.int32], count: int) -> NDArray[np.int64]:
+    """NumPy's partition is vectorised, and many times faster than torch.topk on a CPU."""
+    rows, length = magnitudes.shape
+    thresholds = np.partition(magnitudes, -count)[:, -count]
+    chosen = magnitudes >= thresholds[:, None]
+    if np.count_nonzero(chosen) > rows * count:
+        for row, threshold, flags in zip(magnitudes, thresholds, chosen, strict=True):
+            if surplus := np.count_nonzero(flags) - count:
+                flags[np.flatnonzero(row == threshold)[-surplus:]] = False
+    places = np.flatnonzero(chosen).reshape(rows, count)
+    places[1:] -= np.arange(length, rows * length, length)[:, None]
+    return places
 
 
 class RandomK(Sparsifier, kind="randk"):
@@ -49,5 +47,8 @@ class RandomK(Sparsifier, kind="randk"):
     def entry_bits(self) -> int:
         return 32
 
-    def select(self, vector: Tensor, count: int, rng: np.random.Generator) -> Tensor:
-        return on_device(np.sort(rng.choice(len(vector), count, replace=False, shuffle=False)), vector.device)
+    def select_wave(self, vectors: Tensor, count: int, noise: Noise) -> Tensor:
+        chosen = [
+            rng.choice(vectors.shape[1], count, replace=False, shuffle=False) for rng in noise.generators
+        ]
+        return devices.on_device(np.sort(np.array(chosen, np.int32)), vectors.device).long()

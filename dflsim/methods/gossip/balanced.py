@@ -41,6 +41,10 @@ class Balanced(DflAa, kind="balanced"):
     fill: Literal["arrival"] = "arrival"
     """It is used only for chunks that no message has. The others are averaged over those that have them."""
 
+    @property
+    def may_read_samples(self) -> bool:
+        return True
+
     def objection(self, compressor: Compressor, with_server: bool) -> str | None:
         return None if compressor.kind == "none" else "provenance follows mixes of whole models"
 
@@ -96,7 +100,7 @@ class BalancedAgent(DenseAgent):
         self, messages: list[Message], counts: NDArray[np.float64], totals: Sequence[float]
     ) -> list[float]:
         """The node's own weight, and then each a_j."""
-        base = self._rule.weigh(messages, self.node)
+        base = self._rule.checked_weights(messages, self.node)
         scales = [1 / total if total else 0.0 for total in totals]
         completeness = [message.completeness for message in messages]
         expected = [*map(mul, base, completeness)]

@@ -1,27 +1,35 @@
-"""CHOCO-SGD (Koloskova et al., 2019)."""
+"""CHOCO-SGD (Koloskova et al., 2019).
 
+A node needs its neighbours' replicas h_j only as its pull, gamma sum_j W_ij (h_j - h_i), so it keeps that one
+vector. The replicas are kept only where links can go down, to take them out of the pull and back in.
+"""
+
+import math
 from collections.abc import Sequence
 from functools import partial
 
-import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
 
+from dflsim.core.framing import Form
+from dflsim.core.functions import Arrivals, Entries, Function, State, Tensors
 from dflsim.core.messages import Message, Payload
 from dflsim.core.node import Node
-from dflsim.core.operations import Tensors, Version
+from dflsim.core.noise import Noise
+from dflsim.core.operations import Received, Version
 from dflsim.methods.compression import Compressor, Quantizer
-from dflsim.methods.compression.packets import Arrival, add_entries, make_packet
+from dflsim.methods.compression.packets import make_packet
 from dflsim.methods.compression.quantizers import Sign
 from dflsim.methods.compression.sparsifiers import TopK
 from dflsim.methods.gossip.mixing_weights import metropolis_weights
 from dflsim.methods.inbox import Queue
-from dflsim.methods.protocol import Agent, Aggregator, Setup, compression_stream
+from dflsim.methods.protocol import Agent, Aggregator, Setup
 
 PUBLIC = "public copy"
 FORGED = "forged public copy"
-REPLICA = "replica over link "
+PULL = "pull"
+REPLICA = "replica"
 
 
 class Choco(Aggregator, kind="choco"):
@@ -32,7 +40,8 @@ class Choco(Aggregator, kind="choco"):
 
     needs_every_message = True
     takes_feedback = False
-    models_per_link = 1
+    models_per_node = 2
+    models_per_link_under_outages = 1
 
     gamma: float | None = Field(None, gt=0, le=1)
     """The consensus step size. Default: the smaller the stronger the compression, 0.2 for top-10%."""
@@ -40,13 +49,12 @@ class Choco(Aggregator, kind="choco"):
     def agents(self, setup: Setup) -> Sequence[Agent]:
         gamma = self.gamma or _stable_gamma(setup.compressor, setup.program.layout.parameters)
         weights = (gamma * metropolis_weights(setup.graph)).tolist()
-        agents = [ChocoAgent(setup, node, weights) for node in setup.nodes]
-        ends = zip(setup.graph.sources.tolist(), setup.graph.targets.tolist(), strict=True)
-        for link, (source, target) in enumerate(ends):
-            copy = partial(_start_copy, f"{REPLICA}{link}", setup.program.layout.parameters)
-            setup.program.apply(target, copy, [setup.initial[source]], outputs=0)
-            agents[target].live.add(link)
-        return agents
+        steps, in_links = ChocoSteps(setup), [dict[int, Version]() for _ in setup.nodes]
+        for link, (source, target) in enumerate(
+            zip(setup.graph.sources.tolist(), setup.graph.targets.tolist(), strict=True)
+        ):
+            in_links[target][link] = setup.initial[source]
+        return [ChocoAgent(setup, node, steps, weights, in_links[node.index]) for node in setup.nodes]
 
     def objection(self, compressor: Compressor, with_server: bool) -> str | None:
         return None
@@ -63,79 +71,139 @@ def _stable_gamma(compressor: Compressor, length: int) -> float:
     return min(0.5, 2 * kept if isinstance(compressor, TopK) else kept / 2)
 
 
-def _start_copy(name: str, parameters: int, state: Tensors, model: Tensor) -> tuple[()]:
-    state[name] = model[:parameters].clone()
-    return ()
+class ChocoSteps:
+    """The functions that all of a run's nodes share."""
+
+    def __init__(self, setup: Setup) -> None:
+        self._compressor, self._count = setup.compressor, setup.program.layout.parameters
+        self._length = setup.program.layout.length
+        public, forged, pull, replica = (State(name, self._count) for name in (PUBLIC, FORGED, PULL, REPLICA))
+        model, packet = setup.program.model_form, setup.framing.form
+        self.begin = Function("first copy", self._begin, [], [public, pull])
+        self.begin_forging = Function("first forged copy", partial(self._copy, FORGED), [], [forged])
+        self.begin_replica = Function("first replica", partial(self._copy, REPLICA), [], [replica], "link")
+        self.encode = Function("difference", self._encode, [packet], [public, pull])
+        self.forge = Function("forged difference", self._forge, [packet], [forged])
+        self.mix = Function("mixed model", self._mix, [model], [pull])
+        self.absorb = Function("replica", self._absorb, [], [replica], "link")
+        self.reveal = Function(
+            "replica", lambda state: ({}, [state[REPLICA]]), [Form(self._count)], [replica], "link"
+        )
+        self.recount = Function("pull", self._recount, [], [public, pull])
+
+    def _copy(self, name: str, _: Tensors, models: Tensor) -> tuple[Tensors, list[Tensor]]:
+        return {name: models[:, : self._count]}, []
+
+    def _begin(self, _: Tensors, models: Tensor, neighbours: Arrivals) -> tuple[Tensors, list[Tensor]]:
+        gaps = (neighbours.values - models[neighbours.receivers]) * neighbours.weights
+        return {
+            PUBLIC: models[:, : self._count],
+            PULL: neighbours.summed(gaps, models.shape[1])[:, : self._count],
+        }, []
+
+    def _difference(self, copies: Tensor, noise: Noise, models: Tensor) -> Entries:
+        """C(w - h), which is also added to h."""
+        sent = self._compressor.compress(models[:, : self._count] - copies, noise, contractive=True)
+        sent.add_to(copies)
+        return sent
+
+    def _forge(self, state: Tensors, noise: Noise, models: Tensor) -> tuple[Tensors, list[Entries]]:
+        return state, [make_packet(self._difference(state[FORGED], noise, models), models, self._count)]
+
+    def _encode(
+        self, state: Tensors, noise: Noise, models: Tensor, total_weights: Tensor
+    ) -> tuple[Tensors, list[Entries]]:
+        sent = self._difference(state[PUBLIC], noise, models)
+        Entries(sent.indices, sent.values * -total_weights).add_to(state[PULL])
+        return state, [make_packet(sent, models, self._count)]
+
+    def _news(self, packets: Arrivals) -> Tensor:
+        return packets.summed(packets.values * packets.arrived_weights, self._length)[:, : self._count]
+
+    def _mix(self, state: Tensors, models: Tensor, packets: Arrivals) -> tuple[Tensors, list[Tensor]]:
+        pulls = state[PULL].add_(self._news(packets))
+        mixed = models[:, : self._count] + pulls
+        if self._count < models.shape[1]:
+            mixed = torch.cat([mixed, _pulled_statistics(models[:, self._count :], packets)], 1)
+        return {PULL: pulls}, [mixed]
+
+    def _absorb(self, state: Tensors, packets: Arrivals) -> tuple[Tensors, list[Tensor]]:
+        return {REPLICA: state[REPLICA].add_(self._news(packets))}, []
+
+    def _recount(self, state: Tensors, replicas: Tensor, weights: Tensor) -> tuple[Tensors, list[Tensor]]:
+        return {PULL: state[PULL].addcmul_(replicas - state[PUBLIC], weights)}, []
+
+
+def _pulled_statistics(own: Tensor, packets: Arrivals) -> Tensor:
+    """Statistics arrive as values, and each message in turn moves the node's own towards them."""
+    count = own.shape[1]
+    weights = packets.arrived_weights[:, -count:]
+    log_kept = torch.log1p(-weights.double())
+    totals = log_kept.new_zeros(own.shape).index_add_(0, packets.receivers, log_kept)
+    kept_by_later = (totals.cumsum(0)[packets.receivers] - log_kept.cumsum(0)).exp().float()
+    return (own * totals.exp().float()).index_add_(
+        0, packets.receivers, packets.values[:, -count:] * weights * kept_by_later
+    )
 
 
 class ChocoAgent(Agent):
     link_weights = "unknown"
 
-    def __init__(self, setup: Setup, node: Node, weights: list[float]) -> None:
+    def __init__(
+        self, setup: Setup, node: Node, steps: ChocoSteps, weights: list[float], senders: dict[int, Version]
+    ) -> None:
+        """`senders` has the initial model at the far end of each in-link."""
         super().__init__(node, setup.initial[node.index], Queue())
-        self._compressor, self._framing, self._weights = setup.compressor, setup.framing, weights
-        self._parameters, self._trained = self.program.layout.parameters, self.model
-        self.live: set[int] = set()
-        """The in-links that count."""
-        self._start(PUBLIC)
+        self._steps, self._framing, self._trained = steps, setup.framing, self.model
+        self.keeps_replicas = setup.has_outages
+        self.weights = {link: weights[link] for link in senders}
+        self._live, self.counted = set(senders), set(senders)
+        """The in-links that should be in the pull, and those that are."""
+        program = self.program
+        initial = Received(
+            list(map(program.whole, senders.values())), program.layout.dense, list(self.weights.values())
+        )
+        program.apply(steps.begin, node.index, self.model, initial)
+        for link, model in senders.items() if self.keeps_replicas else ():
+            program.apply(steps.begin_replica, link, model)
 
     def publish(self) -> Payload:
-        node, self._trained = self.node, self.node.train(self.model)
-        packet = self._packet(PUBLIC, self._trained)
+        node, steps, self._trained = self.node, self._steps, self.node.train(self.model)
+        noise, total_weight = (
+            node.noise("compression"),
+            math.fsum(map(self.weights.__getitem__, self.counted)),
+        )
+        (packet,) = self.program.apply(steps.encode, node.index, noise, self._trained, total_weight)
         if node.lie:
             # An attacker mixes against an honest copy. Against the forged one, its model would blow up.
             if node.step == 1:
-                self._start(FORGED)
-            packet = self._packet(FORGED, node.claim(self._trained))
+                self.program.apply(steps.begin_forging, node.index, self.model)
+            (packet,) = self.program.apply(steps.forge, node.index, noise, node.claim(self._trained))
         return node.payload(packet, self._framing)
-
-    def _start(self, copy: str) -> None:
-        start = partial(_start_copy, copy, self._parameters)
-        self.program.apply(self.node.index, start, [self.model], outputs=0)
-
-    def _packet(self, copy: str, model: Version) -> Version:
-        encode = partial(self._encode, copy, compression_stream(self.node))
-        return self.program.apply(self.node.index, encode, [model])[0]
-
-    def _encode(self, copy: str, rng: np.random.Generator, state: Tensors, model: Tensor) -> tuple[Tensors]:
-        difference = model[: self._parameters] - state[copy]
-        indices, values = self._compressor.compress(difference, rng, contractive=True)
-        add_entries(state[copy], indices, values)
-        return (make_packet(indices, values, model, self._parameters),)
 
     def receive(self, message: Message) -> None:
         self.inbox.offer(message)
-        self.live.add(message.link)
+        self._live.add(message.link)
 
     def forget(self, link: int) -> None:
-        self.live.discard(link)
+        self._live.discard(link)
 
     def aggregate(self) -> None:
         messages = self.inbox.read(self.node.clock)
-        links = [message.link for message in messages]
-        self.node.explain(messages, [self._weights[link] for link in links])
-        mix = partial(self._mix, sorted(self.live), links, Arrival.of(messages))
-        inputs = [self._trained, *[message.model for message in messages]]
-        (self.model,) = self.program.apply(self.node.index, mix, inputs)
+        weights = [self.weights[message.link] for message in messages]
+        self.node.explain(messages, weights)
+        if self.keeps_replicas:
+            # Every message is added to the pull, so a link that has gone since is then taken out.
+            self._count_only(self.counted | self._live | {message.link for message in messages})
+            for message in messages:
+                self.program.apply(self._steps.absorb, message.link, Received([message], self._framing))
+            self._count_only(self._live)
+        packets = Received(messages, self._framing, weights)
+        (self.model,) = self.program.apply(self._steps.mix, self.node.index, self._trained, packets)
 
-    def _mix(
-        self,
-        live: list[int],
-        links: list[int],
-        arrivals: list[Arrival],
-        state: Tensors,
-        model: Tensor,
-        *packets: Tensors,
-    ) -> tuple[Tensor]:
-        model, parameters = model.clone(), self._parameters
-        for link, arrival, packet in zip(links, arrivals, packets, strict=True):
-            indices, values = arrival.entries(packet)
-            news = add_entries(torch.zeros_like(model), indices, values)
-            state[f"{REPLICA}{link}"] += news[:parameters]
-            if parameters < len(model):
-                # Statistics arrive as values, not differences, and are averaged in directly.
-                pull = torch.zeros_like(model).scatter_(0, indices, self._weights[link])
-                model[parameters:].lerp_(news[parameters:], pull[parameters:])
-        for link in live:
-            model[:parameters].add_(state[f"{REPLICA}{link}"] - state[PUBLIC], alpha=self._weights[link])
-        return (model,)
+    def _count_only(self, links: set[int]) -> None:
+        for link in sorted(links ^ self.counted):
+            (replica,) = self.program.apply(self._steps.reveal, link)
+            weight = self.weights[link] if link in links else -self.weights[link]
+            self.program.apply(self._steps.recount, self.node.index, replica, weight)
+        self.counted = set(links)

@@ -9,7 +9,8 @@ import math
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from itertools import chain
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +19,7 @@ from scipy import special
 from dflsim.core.framing import unpack
 from dflsim.core.messages import Message, Payload
 from dflsim.core.node import Node
-from dflsim.core.operations import Part, Program, Version
+from dflsim.core.operations import Occasion, Part, Program, Version
 from dflsim.methods.compression import Compressor
 from dflsim.methods.inbox import Queue
 from dflsim.methods.protocol import Agent, Aggregator, Probe, Setup
@@ -27,21 +28,31 @@ Logs = NDArray[np.float64]
 NOTHING = -1e300
 """The log of no weight. Being finite, it subtracts from itself without a NaN."""
 
+MOST_OWED_SHARES = 6
+
 
 @dataclass(slots=True, eq=False)
-class Share:
-    part: Part
-    log_y: Logs
+class Share(Part):
+    """A model with its weight, in the chunks of `bits`."""
+
+    log_y: Any = None
 
 
-def add_shares(program: Program, shares: Sequence[Share]) -> tuple[Version, Logs, NDArray[np.float64]]:
+def _logs(shares: Sequence[Share]) -> Logs:
+    arrived = unpack([share.bits for share in shares], len(shares[0].log_y))
+    return np.where(arrived, np.array([share.log_y for share in shares]), NOTHING)
+
+
+def add_shares(
+    program: Program, shares: Sequence[Share], occasion: Occasion | None = None
+) -> tuple[Version, Logs, NDArray[np.float64]]:
     """The model and log y of the sum, and each share's weight in it, per chunk."""
-    logs = np.array([share.log_y for share in shares])
+    logs = _logs(shares)
     largest = logs.max(0)
     weights = np.exp(logs - largest)
     total = weights.sum(0)
     weights /= total
-    return program.mix([share.part for share in shares], weights), largest + np.log(total), weights
+    return program.mix(shares, weights, occasion=occasion), largest + np.log(total), weights
 
 
 class PushSum(Aggregator, kind="push_sum"):
@@ -81,7 +92,7 @@ class RobustPushSum(ScaledPushSum, kind="robust_push_sum"):
         agents = [RobustAgent(node, setup.initial[node.index]) for node in setup.nodes]
         ends = zip(setup.graph.sources.tolist(), setup.graph.targets.tolist(), strict=True)
         for link, (source, target) in enumerate(ends):
-            agents[target].debts[link] = debt = Debt(setup.program)
+            agents[target].debts[link] = debt = Debt(setup.program, link)
             agents[source].credits.append(debt)
         return agents
 
@@ -104,50 +115,67 @@ class PushSumAgent(Agent):
     def forget(self, link: int) -> None:
         """Shares that have arrived belong to this node, whatever becomes of their sender."""
 
-    def _shares(self, messages: Sequence[Message]) -> list[Share]:
-        arrived = unpack([message.bits for message in messages], len(self._log_y))
-        logs = np.where(arrived, [message.payload.extra for message in messages], NOTHING)
-        return list(map(Share, messages, logs))
+    def _shares(self, message: Message) -> list[Share]:
+        return [Share(message.model, message.bits, None, message.link, message.payload.extra)]
 
     def aggregate(self) -> None:
         self.model = self._updated
         if messages := self.inbox.read(self.node.clock):
-            own = Share(self.program.whole(self.model), self._log_y)
-            self.model, self._log_y, weights = add_shares(self.program, [own, *self._shares(messages)])
-            self.node.explain(messages, weights[1:])
+            own, arrived = (
+                Share(self.model, self.program.complete, log_y=self._log_y),
+                list(map(self._shares, messages)),
+            )
+            self.model, self._log_y, weights = add_shares(self.program, [own, *chain(*arrived)])
+            if self.node.observer is not None:
+                self.node.explain(messages, np.add.reduceat(weights, np.cumsum([1, *map(len, arrived[:-1])])))
 
     def held(self) -> Iterator[Logs]:
         yield self._log_y
-        if self.inbox.held:
-            yield from (share.log_y for share in self._shares(list(self.inbox.held.values())))
+        for message in self.inbox.held.values():
+            yield from _logs(self._shares(message))
 
 
 class Debt:
     """The shares put on one link that its receiver has not yet got.
 
     Their sum is the sender's running sum less the last value seen of it. Keeping that difference, and not
-    the two ever-growing sums, loses no precision.
+    the two ever-growing sums, loses no precision. The shares are the sender's own earlier models, which all
+    its links have in common, and are added up only when there are many.
     """
 
-    def __init__(self, program: Program) -> None:
-        self._program = program
+    def __init__(self, program: Program, link: int) -> None:
+        self._program, self._link = program, link
         self.unsettled: deque[Payload] = deque()
         self.owed: list[Share] = []
-        """At most one share: the sum of the settled ones, in the chunks that have not arrived since."""
+        """The settled shares, each in the chunks that have not arrived since."""
+        self.most_owed = MOST_OWED_SHARES
         self._missed: set[int] = set()
 
-    def settle(self, step: int) -> Share | None:
-        """Adds up what is owed until this step. None if a later message has already done so."""
+    def settle(self, step: int) -> bool:
+        """Counts what was sent until this step as owed. False if a later message has already done so."""
         if not self.unsettled or self.unsettled[0].step > step:
-            return None
+            return False
+        complete = self._program.complete
         while self.unsettled and self.unsettled[0].step <= step:
             payload = self.unsettled.popleft()
             self._missed.discard(payload.step)
-            self.owed.append(Share(self._program.whole(payload.model), payload.extra))
-        if len(self.owed) > 1:
-            model, log_y, _ = add_shares(self._program, self.owed)
-            self.owed = [Share(self._program.whole(model), log_y)]
-        return self.owed[0]
+            self.owed.append(Share(payload.model, complete, log_y=payload.extra))
+        if len(self.owed) > self.most_owed:
+            model, log_y, _ = add_shares(self._program, self.owed, ("link", self._link, "step", step))
+            self.owed = [Share(model, complete, log_y=log_y)]
+        return True
+
+    def pay(self, bits: int) -> list[Share]:
+        """Takes out what is owed in these chunks."""
+        paid = [
+            Share(each.model, hit, None, self._link, each.log_y)
+            for each in self.owed
+            if (hit := each.bits & bits)
+        ]
+        for share in self.owed:
+            share.bits &= ~bits
+        self.owed = [share for share in self.owed if share.bits]
+        return paid
 
     def miss(self, step: int) -> None:
         if self.unsettled and self.unsettled[0].step <= step:
@@ -172,25 +200,28 @@ class RobustAgent(PushSumAgent):
         self.debts[link].miss(payload.step)
 
     def receive(self, message: Message) -> None:
-        debt = self.debts[message.link]
-        if owed := debt.settle(message.step):
-            sent = message.payload
-            difference = Payload(
-                owed.part.model,
+        debt, sent = self.debts[message.link], message.payload
+        if debt.settle(sent.step):
+            paid = debt.pay(message.bits)
+            # The message now stands for all that it makes up for.
+            message.model = paid[-1].model
+            message.payload = Payload(
+                message.model,
                 sent.framing,
                 sent.sender,
                 sent.step,
                 sent.samples,
                 sent.degree,
                 sent.stamp,
-                owed.log_y,
+                paid,
             )
-            self.inbox.offer(Message(difference, message.link, message.sequence, message.bits, message.born))
-            rest = Share(owed.part, np.where(message.mask, NOTHING, owed.log_y))
-            debt.owed = [rest] if message.completeness < 1 else []
+            self.inbox.offer(message)
+
+    def _shares(self, message: Message) -> list[Share]:
+        return message.payload.extra
 
     def held(self) -> Iterator[Logs]:
         yield from super().held()
         for debt in self.debts.values():
-            yield from (share.log_y for share in debt.owed)
+            yield from _logs(debt.owed) if debt.owed else ()
             yield from (payload.extra for payload in debt.unsettled)

@@ -1,39 +1,74 @@
 """Rules that limit what Byzantine neighbours can do."""
 
 import math
+from collections.abc import Iterator
+from functools import cache
 
 import torch
 from pydantic import Field
 from torch import Tensor
 
-from dflsim.core.operations import Tensors
 from dflsim.methods.gossip.value_rule import ValueRule
 
-MOST_ROWS_TO_EXCHANGE = 48
+MOST_VOTES_IN_A_NETWORK = 100
+LARGEST = torch.finfo(torch.float32).max
 
 
-def _ranked(own: Tensor, values: Tensor, arrived: Tensor) -> tuple[Tensor, Tensor]:
-    """Per coordinate, the votes in rising order, followed by infinities; and the number of votes."""
-    votes, count = torch.cat([own[None], values.masked_fill(~arrived, math.inf)]), 1 + arrived.sum(0)
+def _merge_exchange(count: int) -> Iterator[tuple[int, int]]:
+    """The pairs of Batcher's sorting network."""
+    half = 1 << max(0, (count - 1).bit_length() - 1)
+    bit = half
+    while bit:
+        merging, wanted, distance = half, 0, bit
+        while distance:
+            yield from ((low, low + distance) for low in range(count - distance) if low & bit == wanted)
+            merging, wanted, distance = merging // 2, bit, merging - bit
+        bit //= 2
+
+
+@cache
+def _exchanges(count: int, ranks: int) -> list[tuple[int, int, bool]]:
+    """Those that the lowest `ranks` places depend on, each with whether its larger value is needed."""
+    needed, kept = set(range(ranks)), []
+    for low, high in reversed(list(_merge_exchange(count))):
+        if low in needed or high in needed:
+            kept.append((low, high, high in needed))
+            needed |= {low, high}
+    return kept[::-1]
+
+
+def _lowest(votes: Tensor, arrived: Tensor, ranks: int) -> list[Tensor]:
+    """For each coordinate, the lowest `ranks` votes in rising order. Lost ones count as highest."""
     # A NaN would spread through the sort, so it counts as the most extreme vote.
-    votes.nan_to_num_(math.inf, math.inf, -math.inf)
-    if len(votes) > MOST_ROWS_TO_EXCHANGE:
-        return votes.sort(0).values, count
-    # An odd-even exchange sort works on whole rows, and is many times faster than sorting each column.
-    for sweep in range(len(votes)):
-        lower, upper = votes[sweep % 2 : -1 : 2], votes[sweep % 2 + 1 :: 2]
-        smaller = torch.minimum(lower, upper)
-        torch.maximum(lower, upper, out=upper)
-        lower.copy_(smaller)
-    return votes, count
+    votes = votes.nan_to_num(LARGEST).clamp_(min=(1 - 2 * arrived) * LARGEST)
+    if votes.shape[1] > MOST_VOTES_IN_A_NETWORK:
+        return list(votes.sort(1).values[:, :ranks].unbind(1))
+    # A sorting network works on whole rows, which is many times faster than sorting each column.
+    rows, spare = list(votes.unbind(1)), torch.empty_like(votes[:, 0])
+    for low, high, larger_is_needed in _exchanges(len(rows), ranks):
+        torch.minimum(rows[low], rows[high], out=spare)
+        if larger_is_needed:
+            torch.maximum(rows[low], rows[high], out=rows[high])
+        rows[low], spare = spare, rows[low]
+    return rows[:ranks]
+
+
+def _trimmed_mean(votes: Tensor, arrived: Tensor, trim: Tensor, ranks: int) -> Tensor:
+    """The mean without `trim` votes at each end, or 0 if none is left. It reads only `ranks` votes."""
+    count, rank = arrived.sum(1), torch.arange(ranks, device=votes.device).view(-1, 1, 1, 1)
+    weights = ((rank >= trim) & (rank < count - trim)) / (count - 2 * trim).clamp(min=1)
+    first, *others = _lowest(votes, arrived, ranks)
+    mean = first.mul_(weights[0])
+    for row, weight in zip(others, weights[1:], strict=True):
+        mean.addcmul_(row, weight)
+    return mean
 
 
 class Median(ValueRule, kind="median"):
     """Per coordinate, the median of the node's own value and those that arrived."""
 
-    def combine(self, own: Tensor, values: Tensor, arrived: Tensor, state: Tensors) -> Tensor:
-        votes, count = _ranked(own, values, arrived)
-        return votes.gather(0, torch.stack([(count - 1) >> 1, count >> 1])).mean(0)
+    def combine_wave(self, votes: Tensor, arrived: Tensor) -> Tensor:
+        return _trimmed_mean(votes, arrived, ((arrived.sum(1) - 1) / 2).floor_(), votes.shape[1] // 2 + 1)
 
 
 class TrimmedMean(ValueRule, kind="trimmed_mean"):
@@ -42,12 +77,12 @@ class TrimmedMean(ValueRule, kind="trimmed_mean"):
     trim: int | None = Field(None, ge=0)
     """Values dropped at each end, and so the attackers withstood. Default: a third of the votes."""
 
-    def combine(self, own: Tensor, values: Tensor, arrived: Tensor, state: Tensors) -> Tensor:
-        votes, count = _ranked(own, values, arrived)
-        trim = count // 3 if self.trim is None else self.trim
-        rank, kept = torch.arange(len(votes), device=own.device)[:, None], count - 2 * trim
-        dropped = (rank < trim) | (rank >= count - trim)
-        return torch.where(kept > 0, votes.masked_fill_(dropped, 0).sum(0) / kept, own)
+    def combine_wave(self, votes: Tensor, arrived: Tensor) -> Tensor:
+        count, voters = arrived.sum(1), votes.shape[1]
+        if self.trim is None:
+            return _trimmed_mean(votes, arrived, count // 3, voters - voters // 3)
+        mean = _trimmed_mean(votes, arrived, torch.full_like(count, self.trim), max(1, voters - self.trim))
+        return mean.where(count > 2 * self.trim, votes[:, 0])
 
 
 class ClippedGossip(ValueRule, kind="clipped_gossip"):
@@ -56,10 +91,10 @@ class ClippedGossip(ValueRule, kind="clipped_gossip"):
     radius: float | None = Field(None, gt=0)
     """The longest pull that one neighbour has. Default: the median |z_j| of each step, whatever the model."""
 
-    def combine(self, own: Tensor, values: Tensor, arrived: Tensor, state: Tensors) -> Tensor:
-        pulls = values - own
-        lengths = pulls.norm(dim=1, keepdim=True).nan_to_num_(math.inf, math.inf)
-        radius = self.radius or lengths.sort(0).values[(len(lengths) - 1) // 2]
+    def combine_wave(self, votes: Tensor, arrived: Tensor) -> Tensor:
+        pulls = (votes[:, 1:] - votes[:, :1]).mul_(arrived[:, 1:])
+        lengths = pulls.norm(dim=(2, 3), keepdim=True).nan_to_num_(math.inf, math.inf)
+        radius = self.radius or lengths.sort(1).values[:, (lengths.shape[1] - 1) // 2, None]
         # A pull that is not finite has no direction, and counts as none.
         clipped = pulls.mul_((radius / lengths).clamp_(max=1)).nan_to_num_(0, 0, 0)
-        return own + clipped.sum(0) / (len(values) + 1)
+        return votes[:, 0].add(clipped.sum(1), alpha=1 / votes.shape[1])

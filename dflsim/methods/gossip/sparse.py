@@ -10,23 +10,25 @@ absolute values, and loss is only missing values:
 4. Per coordinate, combine the node's own offer with those of every message since the last step.
 """
 
-from collections.abc import Callable
-from functools import partial
 from typing import ClassVar, TypeVar
 
-import numpy as np
 from pydantic import Field
 from torch import Tensor
 
+from dflsim.core.functions import Entries, Function, State, Tensors
 from dflsim.core.messages import Message, Payload
 from dflsim.core.node import Node
-from dflsim.core.operations import Tensors, Version
+from dflsim.core.noise import Noise
+from dflsim.core.operations import Version
 from dflsim.methods.compression import Compressor, Sparsifier
+from dflsim.methods.compression.feedback import Residuals
 from dflsim.methods.compression.packets import make_packet
 from dflsim.methods.inbox import Inbox
-from dflsim.methods.protocol import Agent, Aggregator, LinkWeights, Setup, compression_stream
+from dflsim.methods.protocol import Agent, Aggregator, LinkWeights, Setup
 
 AnyInbox = TypeVar("AnyInbox", bound=Inbox)
+
+SENT = "sent"
 
 
 class InboxRule(Aggregator):
@@ -44,51 +46,68 @@ class InboxRule(Aggregator):
         return "a quantizer codes differences, which in gossip need the replicas of aggregator choco"
 
 
-class SparseAgent(Agent):
-    link_weights: ClassVar[LinkWeights] = "unknown"
+class SparseSteps:
+    """Steps 1 to 3, which all of a run's nodes share."""
 
-    def __init__(self, setup: Setup, node: Node, inbox: Inbox) -> None:
-        super().__init__(node, setup.initial[node.index], inbox)
+    def __init__(self, setup: Setup) -> None:
         assert isinstance(setup.compressor, Sparsifier)
-        self._sparsifier, self._feedback, self._framing = setup.compressor, setup.feedback, setup.framing
-        self._own: list[Version] = []
+        self._sparsifier, self._parameters = setup.compressor, setup.program.layout.parameters
+        self.residuals, sent = Residuals(setup.feedback, setup.program.layout), State(SENT, self._parameters)
+        self.begin = Function("first model", self._begin, state=[sent])
+        state, packet = [sent, *self.residuals.state], setup.framing.form
+        self.encode = Function("offer", self._encode, [packet], state)
+        self.encode_with_lie = Function("offer", self._encode, [packet, packet], state)
 
-    def publish(self) -> Payload:
-        node = self.node
-        start = self._feedback.start(node, self.model)
-        end = node.train(start)
-        forged = [node.claim(end)] if node.lie else []
-        encode = partial(self._encode, node.progress, compression_stream(node))
-        packets = self.program.apply(node.index, encode, [self.model, start, end, *forged], 1 + len(forged))
-        self._own = [packets[0]]
-        return node.payload(packets[-1], self._framing)
+    def _begin(self, _: Tensors, models: Tensor) -> tuple[Tensors, list[Entries]]:
+        return {SENT: models[:, : self._parameters]}, []
 
     def _encode(
         self,
-        progress: float,
-        rng: np.random.Generator,
         state: Tensors,
-        model: Tensor,
-        start: Tensor,
-        end: Tensor,
+        kept: Tensor,
+        noise: Noise,
+        models: Tensor,
+        starts: Tensor,
+        ends: Tensor,
         *forged: Tensor,
-    ) -> tuple[Tensors, ...]:
-        parameters = self.program.layout.parameters
-        if "sent" not in state:
-            state["sent"] = model[:parameters].clone()
-        update = self._feedback.update(state, progress, start[:parameters] - end[:parameters])
-        chosen = self._sparsifier.choose((model[:parameters] - update).sub_(state["sent"]), rng)
-        proposal = model.index_select(0, chosen).sub_(update.index_select(0, chosen))
-        offers = [proposal, *(each.index_select(0, chosen) for each in forged)]
-        state["sent"].scatter_(0, chosen, offers[0])
-        self._feedback.remember(state, update.scatter_(0, chosen, 0))
-        return tuple(make_packet(chosen, values, end, parameters) for values in offers)
+    ) -> tuple[Tensors, list[Entries]]:
+        count, sent = self._parameters, state[SENT]
+        updates = self.residuals.update(state, kept, starts, ends)
+        proposals = models[:, :count] - updates
+        chosen = self._sparsifier.choose(proposals - sent, noise)
+        offers = [each.gather(1, chosen) for each in (proposals, *forged)]
+        changed = {
+            SENT: sent.scatter_(1, chosen, offers[0]),
+            **self.residuals.remember(updates.scatter_(1, chosen, 0)),
+        }
+        return changed, [make_packet(Entries(chosen, values), ends, count) for values in offers]
+
+
+class SparseAgent(Agent):
+    link_weights: ClassVar[LinkWeights] = "unknown"
+
+    def __init__(self, setup: Setup, node: Node, inbox: Inbox, steps: SparseSteps) -> None:
+        super().__init__(node, setup.initial[node.index], inbox)
+        self._steps, self._framing = steps, setup.framing
+        self._own: list[Version] = []
+
+    def publish(self) -> Payload:
+        node, steps = self.node, self._steps
+        if node.step == 1:
+            self.program.apply(steps.begin, node.index, self.model)
+        start = steps.residuals.start(node, self.model)
+        end = node.train(start)
+        arguments = node.index, steps.residuals.kept(node), node.noise("compression"), self.model, start, end
+        if node.lie:
+            packets = self.program.apply(steps.encode_with_lie, *arguments, node.claim(end))
+        else:
+            packets = self.program.apply(steps.encode, *arguments)
+        self._own = [packets[0]]
+        return node.payload(packets[-1], self._framing)
 
     def aggregate(self) -> None:
-        messages = self.inbox.read(self.node.clock)
-        inputs = [self.model, self._own.pop(), *[message.model for message in messages]]
-        (self.model,) = self.program.apply(self.node.index, self.mixer(messages), inputs)
+        self.model = self.combined(self._own.pop(), self.inbox.read(self.node.clock))
 
-    def mixer(self, messages: list[Message]) -> Callable[..., tuple[Tensor]]:
-        """Step 4, as a function of the node's state, its model, its own packet and the messages' packets."""
+    def combined(self, offer: Version, messages: list[Message]) -> Version:
+        """Step 4."""
         raise NotImplementedError

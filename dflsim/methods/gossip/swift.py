@@ -50,7 +50,9 @@ class SwiftAgent(Agent):
             return
         model, bits = message.model, message.bits
         if cache is not None and cache.bits & ~bits:
-            model, bits = self.program.mix([Part(model, bits, cache.model)], [1.0]), bits | cache.bits
+            occasion = "link", message.link, "message", message.sequence
+            model = self.program.mix([Part(model, bits, cache.model)], [1.0], occasion=occasion)
+            bits |= cache.bits
         self._caches[message.link] = Part(model, bits, None, message.link)
 
     def aggregate(self) -> None:

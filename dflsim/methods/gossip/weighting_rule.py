@@ -2,23 +2,20 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, Literal
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from dflsim.core.devices import on_device
+from dflsim.core.functions import LINK_SHARES, Arrivals, Function, Tensors
 from dflsim.core.messages import Message, Payload
 from dflsim.core.node import Node
-from dflsim.core.operations import Part, Tensors, Version
-from dflsim.core.scripting import scripted
+from dflsim.core.operations import Part, Received, Version
 from dflsim.errors import InputError
 from dflsim.methods.compression.packets import blend
-from dflsim.methods.gossip.sparse import InboxRule, SparseAgent
+from dflsim.methods.gossip.sparse import InboxRule, SparseAgent, SparseSteps
 from dflsim.methods.inbox import Inbox, Queue
-from dflsim.methods.protocol import LINK_SHARES, Agent, Setup
+from dflsim.methods.protocol import Agent, Setup
 
 
 class WeightingRule(InboxRule):
@@ -56,7 +53,11 @@ class WeightingRule(InboxRule):
 
     def agents(self, setup: Setup) -> Sequence[Agent]:
         if setup.framing.sparse:
-            return [SparseWeightingAgent(self, setup, node) for node in setup.nodes]
+            steps, blending = (
+                SparseSteps(setup),
+                Function("blended model", _blend_offers, [setup.program.model_form]),
+            )
+            return [SparseWeightingAgent(self, setup, node, steps, blending) for node in setup.nodes]
         return [DenseAgent(self, node, setup.initial[node.index]) for node in setup.nodes]
 
 
@@ -99,56 +100,26 @@ class DenseAgent(Agent):
 class SparseWeightingAgent(SparseAgent):
     link_weights = "tallies"
 
-    def __init__(self, rule: WeightingRule, setup: Setup, node: Node) -> None:
-        super().__init__(setup, node, rule.inbox(Queue))
-        self._rule, self._slots = rule, setup.graph.in_slots
+    def __init__(
+        self, rule: WeightingRule, setup: Setup, node: Node, steps: SparseSteps, blending: Function
+    ) -> None:
+        super().__init__(setup, node, rule.inbox(Queue), steps)
+        self._rule, self._blending = rule, blending
 
-    def mixer(self, messages: list[Message]) -> Any:
+    def combined(self, offer: Version, messages: list[Message]) -> Version:
         weights = self._rule.checked_weights(messages, self.node) if messages else []
         if type(weights) is not list:
             raise InputError("aggregator: a sparse message takes one weight, not one for each chunk")
         self.node.explain(messages, weights)
-        slots = self._slots[[message.link for message in messages]].tolist()
-        return partial(self._blend, slots, weights, [message.bits for message in messages])
-
-    def _blend(
-        self,
-        slots: list[int],
-        weights: list[float],
-        masks: list[int],
-        state: Tensors,
-        model: Tensor,
-        *packets: Tensors,
-    ) -> tuple[Tensor]:
-        if LINK_SHARES not in state:
-            state[LINK_SHARES] = model.new_zeros(self.node.in_degree, dtype=torch.float64)
-        positions, counts = self._framing.positions(masks)
-        indices, values = ([packet[name] for packet in packets] for name in ("indices", "values"))
-        kept = on_device(positions, model.device)
-        return (_blend_offers(model, indices, values, kept, counts, weights, state[LINK_SHARES], slots),)
+        offers = Received([Part(offer, self._framing.complete), *messages], self._framing, [1.0, *weights])
+        return self.program.apply(self._blending, self.node.index, self.model, offers)[0]
 
 
-@scripted(blend)
-def _blend_offers(
-    model: Tensor,
-    indices: list[Tensor],
-    values: list[Tensor],
-    positions: Tensor,
-    counts: list[int],
-    weights: list[float],
-    tallies: Tensor,
-    slots: list[int],
-) -> Tensor:
-    """The node's own packet comes first. Each message's share of the result is added to its link's tally."""
-    offered = torch.zeros_like(model).scatter_(0, indices[0], values[0])
-    weight = torch.zeros_like(model).scatter_(0, indices[0], 1.0)
-    arrived: list[Tensor] = []
-    for number, kept in enumerate(positions.split_with_sizes(counts)):
-        arrived.append(indices[number + 1].index_select(0, kept))
-        offered.scatter_add_(0, arrived[-1], values[number + 1].index_select(0, kept).mul_(weights[number]))
-        weight.scatter_add_(0, arrived[-1], model.new_full([len(kept)], weights[number]))
-    blended, divisor = blend(model, offered, weight)
-    for number, coordinates in enumerate(arrived):
-        share = divisor.index_select(0, coordinates).reciprocal_().sum()
-        tallies[slots[number]].add_(share, alpha=weights[number] / len(model))
-    return blended
+def _blend_offers(_: Tensors, models: Tensor, offers: Arrivals) -> tuple[Tensors, list[Tensor]]:
+    length, weights = models.shape[1], offers.arrived_weights
+    places = offers.places(length)
+    blended, divisors = blend(
+        models, offers.summed(offers.values * weights, length, places), offers.summed(weights, length, places)
+    )
+    shares = (weights / divisors.view(-1).index_select(0, places).view_as(weights)).sum(1)
+    return {LINK_SHARES: shares / length}, [blended]

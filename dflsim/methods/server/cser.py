@@ -8,19 +8,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-import torch
 from pydantic import Field
 from torch import Tensor
 
+from dflsim.core.functions import Arrivals, Entries, Function, State, Tensors
 from dflsim.core.messages import Message, Payload
 from dflsim.core.node import Node
-from dflsim.core.operations import Tensors, Version
+from dflsim.core.noise import Noise
+from dflsim.core.operations import Part, Received, Version
 from dflsim.methods.compression import Compressor, Sparsifier
 from dflsim.methods.compression.feedback import RESIDUAL
-from dflsim.methods.compression.packets import Arrival, add_entries, make_packet
-from dflsim.methods.protocol import SERVER, Aggregator, Coordinator, Setup, compression_stream
+from dflsim.methods.compression.packets import make_packet, with_statistics
+from dflsim.methods.protocol import SERVER, Aggregator, Coordinator, Setup
 from dflsim.methods.server.uploads import Uploads
+
+MEAN_ERROR = "mean error"
 
 
 class Cser(Aggregator, kind="cser"):
@@ -29,7 +31,7 @@ class Cser(Aggregator, kind="cser"):
     The mean model is scored."""
 
     takes_feedback = False
-    models_per_client = 1
+    models_per_node = 1
 
     reset_every: int = Field(5, ge=1)
     """H."""
@@ -50,70 +52,73 @@ class CserRounds(Coordinator):
         self._resetter = setup.compressor
         if isinstance(self._resetter, Sparsifier):
             self._resetter = self._resetter.model_copy(update={"ratio": cser.reset_ratio})
-        self._reset_framing = self._resetter.framing(replace(self.program.layout, statistics=0))
-        self._error_changes: list[Version] = []
+        of_parameters, model = replace(self.program.layout, statistics=0), self.program.model_form
+        self._reset_framing, self._change_framing = self._resetter.framing(of_parameters), of_parameters.dense
+        errors, outputs = [State(RESIDUAL, self._parameters)], [self._change_framing.form, setup.framing.form]
+        self._starting = Function("client's model", self._own_model, [model], errors)
+        self._encoding = {
+            False: Function("upload", partial(self._encode, False), outputs, errors),
+            True: Function(
+                "upload", partial(self._encode, True), [*outputs, self._reset_framing.form], errors
+            ),
+        }
+        mean_error = [State(MEAN_ERROR, self.program.layout.length)]
+        self._broadcasting = Function("server's model", self._broadcast, [model, model], mean_error, "server")
+        self._error_changes: list[Part] = []
         self._mean_model = self.model
 
     def upload(self, client: Node) -> list[Payload]:
-        (start,) = self.program.apply(client.index, self._own_model, [self.model])
-        resets = self._round % self._every == 0
-        encode = partial(self._encode, resets, compression_stream(client))
-        inputs = [start, client.claim(client.train(start))]
-        change, update, *reset = self.program.apply(client.index, encode, inputs, outputs=2 + resets)
-        self._error_changes.append(change)
+        (start,) = self.program.apply(self._starting, client.index, self.model)
+        encoding, end = self._encoding[self._round % self._every == 0], client.claim(client.train(start))
+        change, update, *reset = self.program.apply(
+            encoding, client.index, client.noise("compression"), start, end
+        )
+        self._error_changes.append(Part(change, self._change_framing.complete))
         resetting = [replace(client.payload(each, self._reset_framing), auxiliary=True) for each in reset]
         return [client.payload(update, self.setup.framing), *resetting]
 
-    def _own_model(self, state: Tensors, common: Tensor) -> tuple[Tensor]:
-        model = common.clone()
-        model[: self._parameters] += state.get(RESIDUAL, 0)
-        return (model,)
+    def _own_model(self, state: Tensors, common: Tensor) -> tuple[Tensors, list[Tensor]]:
+        return {}, [
+            with_statistics(common[:, : self._parameters] + state[RESIDUAL], common, self._parameters)
+        ]
 
     def _encode(
-        self, resets: bool, rng: np.random.Generator, state: Tensors, start: Tensor, end: Tensor
-    ) -> tuple[Tensors, ...]:
-        parameters = self._parameters
-        before = state.get(RESIDUAL, 0)
-        descent = start[:parameters] - end[:parameters]
-        indices, values = self.setup.compressor.compress(descent, rng, contractive=True)
-        packets = [make_packet(indices, values, end, parameters)]
-        error = add_entries(before - descent, indices, values)
+        self, resets: bool, state: Tensors, noise: Noise, starts: Tensor, ends: Tensor
+    ) -> tuple[Tensors, list[Tensor | Entries]]:
+        count, before = self._parameters, state[RESIDUAL]
+        descents = starts[:, :count] - ends[:, :count]
+        sent = self.setup.compressor.compress(descents, noise, contractive=True)
+        packets, errors = [make_packet(sent, ends, count)], sent.add_to(before - descents)
         if resets:
-            indices, values = self._resetter.compress(error, rng, contractive=True)
-            packets.append(make_packet(indices, values, error, parameters))
-            add_entries(error, indices, values, -1)
-        state[RESIDUAL] = error
-        return {"values": error - before}, *packets
+            packets.append(self._resetter.compress(errors, noise, contractive=True))
+            errors = packets[-1].add_to(errors.clone(), -1)
+        return {RESIDUAL: errors}, [errors - before, *packets]
 
     def aggregate(self, messages: Sequence[Message], participants: int, lr: float) -> None:
         self._round += 1
-        updates = [message for message in messages if not message.payload.auxiliary]
-        resets = [message for message in messages if message.payload.auxiliary]
-        broadcast = partial(self._broadcast, Arrival.of(updates), Arrival.of(resets), participants)
-        inputs = [self.model, *[message.model for message in updates + resets], *self._error_changes]
-        self.model, self._mean_model = self.program.apply(SERVER, broadcast, inputs, outputs=2)
-        self._error_changes = []
+        updates = Received([each for each in messages if not each.payload.auxiliary], self.setup.framing)
+        resets = Received([each for each in messages if each.payload.auxiliary], self._reset_framing)
+        changes, self._error_changes = Received(self._error_changes, self._change_framing), []
+        self.model, self._mean_model = self.program.apply(
+            self._broadcasting, SERVER, self.model, updates, resets, changes, participants
+        )
 
     def _broadcast(
         self,
-        updates: list[Arrival],
-        resets: list[Arrival],
-        participants: int,
         state: Tensors,
         common: Tensor,
-        *packets: Tensors,
-    ) -> tuple[Tensor, Tensor]:
-        parameters, sent = self._parameters, len(updates) + len(resets)
-        descents = Uploads(common, parameters, updates, packets[: len(updates)])
-        errors = Uploads(common, parameters, resets, packets[len(updates) : sent])
+        updates: Arrivals,
+        resets: Arrivals,
+        changes: Arrivals,
+        participants: Tensor,
+    ) -> tuple[Tensors, list[Tensor]]:
+        descents, errors = (Uploads(common, self._parameters, each) for each in (updates, resets))
         common = descents.moved_by(
             errors.mean(participants) - self.setup.server_lr * descents.mean(participants)
         )
         # The changes in e_i are not sent: they only keep the mean model at hand for evaluation.
-        mean_error = state.setdefault("mean error", torch.zeros_like(common))
-        for change in packets[sent:]:
-            mean_error[:parameters].add_(change["values"], alpha=1 / len(self.setup.nodes))
-        return common, common + mean_error
+        state[MEAN_ERROR][:, : self._parameters].add_(changes.values.sum(0), alpha=1 / len(self.setup.nodes))
+        return state, [common, common + state[MEAN_ERROR]]
 
     def evaluated(self) -> Version:
         return self._mean_model

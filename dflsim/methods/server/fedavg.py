@@ -1,7 +1,6 @@
 """Federated averaging, with a server or in gossip."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -9,14 +8,17 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dflsim.core.framing import unpack
+from dflsim.core.functions import Arrivals, Entries, Function, Tensors
 from dflsim.core.messages import Message, Payload
 from dflsim.core.node import Node
-from dflsim.core.operations import Tensors
+from dflsim.core.noise import Noise
+from dflsim.core.operations import Received
 from dflsim.methods.compression import Compressor
-from dflsim.methods.compression.packets import Arrival, add_entries, make_packet
+from dflsim.methods.compression.feedback import Residuals
+from dflsim.methods.compression.packets import make_packet
 from dflsim.methods.gossip.sparse import AnyInbox
 from dflsim.methods.gossip.weighting_rule import WeightingRule
-from dflsim.methods.protocol import SERVER, Coordinator, Setup, compression_stream
+from dflsim.methods.protocol import SERVER, Coordinator, Setup
 from dflsim.methods.server.uploads import Uploads
 from dflsim.network.graph import Graph
 
@@ -26,6 +28,11 @@ class FedAvg(WeightingRule, kind="fedavg"):
 
     average: Literal["participants", "senders"] = "participants"
     """Whether the server averages a sparse coordinate over all participants, or over those who sent it."""
+    weighting: Literal["samples", "equal"] = "samples"
+    """Whether the server weighs each client by its training rows, as McMahan et al. do. Gossip ignores it."""
+
+    def weight(self, samples: int) -> float:
+        return float(samples) if self.weighting == "samples" else 1.0
 
     def inbox(self, kind: type[AnyInbox]) -> AnyInbox:
         return kind(self.max_age, c_min=1.0)
@@ -42,13 +49,17 @@ class FedAvg(WeightingRule, kind="fedavg"):
         return None if with_server else super().objection(compressor, with_server)
 
     def coordinator(self, setup: Setup) -> Coordinator:
-        return DenseRounds(setup) if setup.compressor.kind == "none" else CompressedRounds(setup, self)
+        return (DenseRounds if setup.compressor.kind == "none" else CompressedRounds)(setup, self)
 
 
 class DenseRounds(Coordinator):
     """Written as a mix, so that influence and link weights are known."""
 
     link_weights = "mixes"
+
+    def __init__(self, setup: Setup, fedavg: FedAvg) -> None:
+        super().__init__(setup)
+        self._fedavg = fedavg
 
     def upload(self, client: Node) -> list[Payload]:
         return [client.payload(client.claim(client.train(self.model)))]
@@ -57,7 +68,8 @@ class DenseRounds(Coordinator):
         if not messages:
             return None
         arrived = unpack([message.bits for message in messages], self.setup.framing.chunks)
-        weights = np.vstack([~arrived.any(0), arrived]).astype(float)
+        by_client = np.array([self._fedavg.weight(message.samples) for message in messages])
+        weights = np.vstack([~arrived.any(0), arrived * by_client[:, None]])
         weights /= weights.sum(0)
         mean = self.program.mix([self.program.whole(self.model), *messages], weights)
         server_lr = self.setup.server_lr
@@ -68,31 +80,42 @@ class DenseRounds(Coordinator):
 class CompressedRounds(Coordinator):
     def __init__(self, setup: Setup, fedavg: FedAvg) -> None:
         super().__init__(setup)
-        self._over_senders = fedavg.average == "senders"
+        self._fedavg, self._parameters = fedavg, self.program.layout.parameters
+        self._residuals = Residuals(setup.feedback, self.program.layout)
+        self._encoding = Function("update", self._encode, [setup.framing.form], self._residuals.state)
+        self._descending = Function(
+            "server's model", self._descend, [self.program.model_form], scope="server"
+        )
+        self._total_weight = 0.0
 
     def upload(self, client: Node) -> list[Payload]:
-        start = self.setup.feedback.start(client, self.model)
-        encode = partial(self._encode, client.progress, compression_stream(client))
-        (packet,) = self.program.apply(client.index, encode, [start, client.claim(client.train(start))])
+        self._total_weight += self._fedavg.weight(client.samples)
+        start, kept = self._residuals.start(client, self.model), self._residuals.kept(client)
+        end = client.claim(client.train(start))
+        (packet,) = self.program.apply(
+            self._encoding, client.index, kept, client.noise("compression"), start, end
+        )
         return [client.payload(packet, self.setup.framing)]
 
     def _encode(
-        self, progress: float, rng: np.random.Generator, state: Tensors, start: Tensor, end: Tensor
-    ) -> tuple[Tensors]:
-        feedback, parameters = self.setup.feedback, self.program.layout.parameters
-        update = feedback.update(state, progress, start[:parameters] - end[:parameters])
-        indices, values = self.setup.compressor.compress(update, rng, contractive=feedback.remembers)
-        packet = make_packet(indices, values, end, parameters)
-        feedback.remember(state, add_entries(update, indices, values, -1))
-        return (packet,)
+        self, state: Tensors, kept: Tensor, noise: Noise, starts: Tensor, ends: Tensor
+    ) -> tuple[Tensors, list[Entries]]:
+        updates = self._residuals.update(state, kept, starts, ends)
+        sent = self.setup.compressor.compress(updates, noise, contractive=self.setup.feedback.remembers)
+        return self._residuals.remember(sent.add_to(updates, -1)), [make_packet(sent, ends, self._parameters)]
 
     def aggregate(self, messages: Sequence[Message], participants: int, lr: float) -> None:
-        descend = partial(self._descend, Arrival.of(messages), participants)
-        (self.model,) = self.program.apply(SERVER, descend, [self.model, *[each.model for each in messages]])
+        packets = Received(
+            messages, self.setup.framing, [self._fedavg.weight(each.samples) for each in messages]
+        )
+        (self.model,) = self.program.apply(self._descending, SERVER, self.model, packets, self._total_weight)
+        self._total_weight = 0.0
 
     def _descend(
-        self, arrivals: list[Arrival], participants: int, _: Tensors, model: Tensor, *packets: Tensors
-    ) -> tuple[Tensor]:
-        uploads = Uploads(model, self.program.layout.parameters, arrivals, packets)
-        mean = uploads.mean_over_senders() if self._over_senders else uploads.mean(participants)
-        return (uploads.moved_by(-self.setup.server_lr * mean),)
+        self, _: Tensors, model: Tensor, packets: Arrivals, total_weight: Tensor
+    ) -> tuple[Tensors, list[Tensor]]:
+        uploads = Uploads(model, self._parameters, packets)
+        mean = (
+            uploads.mean_over_senders() if self._fedavg.average == "senders" else uploads.mean(total_weight)
+        )
+        return {}, [uploads.moved_by(-self.setup.server_lr * mean)]

@@ -5,29 +5,30 @@ Clients take K steps on grad - c_i + c, and D is the mean of those corrected gra
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
-import numpy as np
-import torch
+import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
+from dflsim.core.functions import Arrivals, Entries, Function, State, Tensors
 from dflsim.core.messages import Message, Payload
 from dflsim.core.node import Node
-from dflsim.core.operations import Tensors, Version
+from dflsim.core.noise import Noise
+from dflsim.core.operations import Received, Version
 from dflsim.methods.compression import Compressor
-from dflsim.methods.compression.packets import Arrival, add_entries, make_packet
-from dflsim.methods.protocol import SERVER, Aggregator, Coordinator, Probe, Setup, compression_stream
+from dflsim.methods.compression.packets import make_packet, with_statistics
+from dflsim.methods.protocol import SERVER, Aggregator, Coordinator, Probe, Setup
 from dflsim.methods.server.uploads import Uploads
 
 CONTROL = "control variate"
+MOMENTUM = "gradient momentum"
 
 
 class Scaffold(Aggregator, kind="scaffold"):
     """c_i += D - c. The server averages end - w, and adds the changes in c_i, over all N clients, to c."""
 
     takes_feedback = False
-    models_per_client = 2
+    models_per_node = 2
 
     def objection(self, compressor: Compressor, with_server: bool) -> str | None:
         return (
@@ -41,12 +42,10 @@ class Scaffold(Aggregator, kind="scaffold"):
 
     def measure(self, probe: Probe) -> dict[str, float]:
         """How far lost uploads have moved c from the mean of the c_i."""
-        if SERVER not in probe.states:
+        if ("server", CONTROL) not in probe.states:
             return {}
-        clients = [probe.states.get(client, {}).get(CONTROL, 0) for client in range(probe.node_count)]
-        return {
-            "control_gap": float((probe.states[SERVER][CONTROL] - sum(clients) / probe.node_count).norm())
-        }
+        own, clients = probe.states["server", CONTROL], probe.states.get(("node", CONTROL))
+        return {"control_gap": float((own if clients is None else own - clients.mean(0)).norm())}
 
 
 class Scafcom(Scaffold, kind="scafcom"):
@@ -68,134 +67,130 @@ class ControlledRounds(Coordinator):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self.parameters = self.program.layout.parameters
-        (self.control,) = self.program.apply(SERVER, self._broadcast_control, [self.model])
+        self.parameters, model = self.program.layout.parameters, self.program.model_form
+        self.control_state = controls = [State(CONTROL, self.parameters)]
+        self.change_framing = replace(self.program.layout, statistics=0).dense
+        self._correcting = Function("correction", self._correction, [model], controls)
+        self._descending = Function("server's model", self.descend, [model], controls, "server")
+        self._broadcasting = Function("server's control", self._broadcast, [model], controls, "server")
+        (self.control,) = self.program.apply(self._broadcasting, SERVER)
 
-    def own_control(self, state: Tensors, like: Tensor) -> Tensor:
-        if CONTROL not in state:
-            state[CONTROL] = torch.zeros_like(like[: self.parameters])
-        return state[CONTROL]
+    def _broadcast(self, state: Tensors) -> tuple[Tensors, list[Tensor]]:
+        return {}, [F.pad(state[CONTROL], (0, self.program.layout.statistics))]
 
-    def _broadcast_control(self, state: Tensors, model: Tensor) -> tuple[Tensor]:
-        control = torch.zeros_like(model)
-        control[: self.parameters] = self.own_control(state, model)
-        return (control,)
-
-    def _correction(self, state: Tensors, control: Tensor) -> tuple[Tensor]:
-        correction = control.clone()
-        correction[: self.parameters] -= self.own_control(state, control)
-        return (correction,)
+    def _correction(self, state: Tensors, control: Tensor) -> tuple[Tensors, list[Tensor]]:
+        return {}, [with_statistics(control[:, : self.parameters] - state[CONTROL], control, self.parameters)]
 
     def train(self, client: Node) -> tuple[Version, Version]:
         """The client's trained model, and D."""
-        (correction,) = self.program.apply(client.index, self._correction, [self.control])
-        training = client.training(self.model, correction)
-        assert training.gradient is not None
-        return training.out, training.gradient
+        (correction,) = self.program.apply(self._correcting, client.index, self.control)
+        return client.train_corrected(self.model, correction)
 
     def aggregate(self, messages: Sequence[Message], participants: int, lr: float) -> None:
         if not participants:
             return
-        messages = sorted(messages, key=lambda message: message.payload.auxiliary)
-        first_auxiliary = sum(not message.payload.auxiliary for message in messages)
-        descend = partial(self.descend, Arrival.of(messages), first_auxiliary, participants, lr)
-        (self.model,) = self.program.apply(SERVER, descend, [self.model, *[each.model for each in messages]])
-        (self.control,) = self.program.apply(SERVER, self._broadcast_control, [self.model])
+        updates = Received([each for each in messages if not each.payload.auxiliary], self.setup.framing)
+        changes = Received([each for each in messages if each.payload.auxiliary], self.change_framing)
+        (self.model,) = self.program.apply(
+            self._descending, SERVER, self.model, updates, changes, participants, lr
+        )
+        (self.control,) = self.program.apply(self._broadcasting, SERVER)
 
     def descend(
         self,
-        arrivals: list[Arrival],
-        split: int,
-        participants: int,
-        lr: float,
         state: Tensors,
         model: Tensor,
-        *packets: Tensors,
-    ) -> tuple[Tensor]:
-        """The server's step. Packets from `split` on are auxiliary."""
+        updates: Arrivals,
+        changes: Arrivals,
+        participants: Tensor,
+        lr: Tensor,
+    ) -> tuple[Tensors, list[Tensor]]:
+        """The server's step."""
         raise NotImplementedError
 
 
 class ScaffoldRounds(ControlledRounds):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self._control_framing = replace(self.program.layout, statistics=0).dense
+        self._encoding = Function(
+            "upload", self._encode, [setup.framing.form, self.change_framing.form], self.control_state
+        )
 
     def upload(self, client: Node) -> list[Payload]:
         end, gradient = self.train(client)
-        inputs = [self.model, client.claim(end), gradient, self.control]
-        update, change = self.program.apply(client.index, self._encode, inputs, outputs=2)
-        return [
-            client.payload(update),
-            replace(client.payload(change, self._control_framing), auxiliary=True),
-        ]
+        update, change = self.program.apply(
+            self._encoding, client.index, self.model, client.claim(end), gradient, self.control
+        )
+        return [client.payload(update), replace(client.payload(change, self.change_framing), auxiliary=True)]
 
     def _encode(
-        self, state: Tensors, model: Tensor, end: Tensor, gradient: Tensor, control: Tensor
-    ) -> tuple[Tensors, Tensors]:
-        change = (gradient - control)[: self.parameters]
-        state[CONTROL] += change
-        return make_packet(None, (end - model)[: self.parameters], end, self.parameters), {"values": change}
+        self, state: Tensors, models: Tensor, ends: Tensor, gradients: Tensor, control: Tensor
+    ) -> tuple[Tensors, list[Tensor]]:
+        count = self.parameters
+        changes = (gradients - control)[:, :count]
+        return {CONTROL: state[CONTROL].add_(changes)}, [
+            with_statistics((ends - models)[:, :count], ends, count),
+            changes,
+        ]
 
     def descend(
         self,
-        arrivals: list[Arrival],
-        split: int,
-        participants: int,
-        lr: float,
         state: Tensors,
         model: Tensor,
-        *packets: Tensors,
-    ) -> tuple[Tensor]:
-        updates = Uploads(model, self.parameters, arrivals[:split], packets[:split])
-        changes = Uploads(model, self.parameters, arrivals[split:], packets[split:])
-        state[CONTROL] += changes.sum / len(self.setup.nodes)
-        return (updates.moved_by(self.setup.server_lr * updates.mean(participants)),)
+        updates: Arrivals,
+        changes: Arrivals,
+        participants: Tensor,
+        lr: Tensor,
+    ) -> tuple[Tensors, list[Tensor]]:
+        moves = Uploads(model, self.parameters, updates)
+        control = state[CONTROL] + Uploads(model, self.parameters, changes).sum / len(self.setup.nodes)
+        return {CONTROL: control}, [moves.moved_by(self.setup.server_lr * moves.mean(participants))]
 
 
 class ScafcomRounds(ControlledRounds):
     def __init__(self, setup: Setup, beta: float) -> None:
         super().__init__(setup)
-        self._beta = beta
+        self._beta, state = beta, [*self.control_state, State(MOMENTUM, self.parameters)]
+        self._encoding = Function("upload", self._encode, [setup.framing.form], state)
+        self._forging = Function("forged gradient", self._forge, [self.program.model_form])
 
     def upload(self, client: Node) -> list[Payload]:
         end, gradient = self.train(client)
-        forged = [client.claim(end)] if client.lie and client.lr else []
-        encode = partial(self._encode, client.lr, compression_stream(client))
-        (packet,) = self.program.apply(client.index, encode, [end, gradient, self.control, *forged])
+        if client.lie and client.lr:
+            travel = client.lr * self.setup.local_steps
+            (gradient,) = self.program.apply(
+                self._forging, client.index, gradient, end, client.claim(end), travel
+            )
+        (packet,) = self.program.apply(
+            self._encoding, client.index, client.noise("compression"), end, gradient, self.control
+        )
         return [client.payload(packet, self.setup.framing)]
 
+    def _forge(
+        self, _: Tensors, gradients: Tensor, ends: Tensor, lies: Tensor, travel: Tensor
+    ) -> tuple[Tensors, list[Tensor]]:
+        """No model is sent, so an attacker reports the gradient that would have led to its lie."""
+        return {}, [gradients + (ends - lies) / travel]
+
     def _encode(
-        self,
-        lr: float,
-        rng: np.random.Generator,
-        state: Tensors,
-        end: Tensor,
-        gradient: Tensor,
-        control: Tensor,
-        *forged: Tensor,
-    ) -> tuple[Tensors]:
-        if forged:
-            # No model is sent, so an attacker reports the gradient that would have led to its lie.
-            gradient = gradient + (end - forged[0]) / (lr * self.setup.local_steps)
+        self, state: Tensors, noise: Noise, ends: Tensor, gradients: Tensor, control: Tensor
+    ) -> tuple[Tensors, list[Entries]]:
         own = state[CONTROL]
-        momentum = state.setdefault("gradient momentum", torch.zeros_like(own))
-        momentum.lerp_((gradient - control)[: self.parameters] + own, self._beta)
-        indices, values = self.setup.compressor.compress(momentum - own, rng, contractive=True)
-        add_entries(own, indices, values)
-        return (make_packet(indices, values, end, self.parameters),)
+        momentum = state[MOMENTUM].lerp_((gradients - control)[:, : self.parameters] + own, self._beta)
+        sent = self.setup.compressor.compress(momentum - own, noise, contractive=True)
+        return {CONTROL: sent.add_to(own), MOMENTUM: momentum}, [make_packet(sent, ends, self.parameters)]
 
     def descend(
         self,
-        arrivals: list[Arrival],
-        split: int,
-        participants: int,
-        lr: float,
         state: Tensors,
         model: Tensor,
-        *packets: Tensors,
-    ) -> tuple[Tensor]:
-        deltas = Uploads(model, self.parameters, arrivals, packets)
-        direction = deltas.mean(participants) + state[CONTROL]
-        state[CONTROL] += deltas.sum / len(self.setup.nodes)
-        return (deltas.moved_by(-self.setup.server_lr * lr * self.setup.local_steps * direction),)
+        updates: Arrivals,
+        changes: Arrivals,
+        participants: Tensor,
+        lr: Tensor,
+    ) -> tuple[Tensors, list[Tensor]]:
+        deltas = Uploads(model, self.parameters, updates)
+        step = (
+            -self.setup.server_lr * self.setup.local_steps * lr * (deltas.mean(participants) + state[CONTROL])
+        )
+        return {CONTROL: state[CONTROL] + deltas.sum / len(self.setup.nodes)}, [deltas.moved_by(step)]
