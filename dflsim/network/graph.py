@@ -12,6 +12,7 @@ from scipy.sparse import csgraph
 from scipy.spatial import KDTree
 
 from dflsim.errors import InputError
+from dflsim.network.contacts import Contacts, Motion, merged
 
 UNSTATED = {"loss": 0.0, "latency": 0.0, "bandwidth": math.inf}
 """A link's values where the graph says nothing."""
@@ -29,11 +30,14 @@ class Graph:
     latency: NDArray[np.float64]
     bandwidth: NDArray[np.float64]
     positions: NDArray[np.float64] | None = None
-    """Coordinates in metres, a row per node."""
+    """Coordinates in metres, a row per node. Moving nodes start there."""
     loss_from_trace: bool = False
     """Whether `loss` is the mean of a delivery trace, whose place a replay takes."""
     blank_bandwidth: str = ""
     """Where the graph's file first leaves a bandwidth blank, if it does."""
+    contacts: Contacts | None = None
+    """When each link exists, where links come and go. They are then the pairs that meet during the run."""
+    motion: Motion | None = None
 
     @classmethod
     def from_links(
@@ -54,6 +58,26 @@ class Graph:
             for name, unstated in UNSTATED.items()
         )
         return cls(names, sources[kept], targets[kept], loss, latency, bandwidth, positions)
+
+    @classmethod
+    def from_contacts(
+        cls,
+        names: list[str],
+        ones: NDArray[np.int64],
+        others: NDArray[np.int64],
+        starts: NDArray[np.float64],
+        ends: NDArray[np.float64],
+        duration: float,
+    ) -> "Graph":
+        """Links both ways between nodes that meet during the run. Contacts may overlap, in any order."""
+        starts = np.maximum(starts, 0)
+        kept = (starts <= duration) & (starts < ends) & (ones != others)
+        ones, others = ones[kept], others[kept]
+        keys = np.r_[ones * len(names) + others, others * len(names) + ones]
+        keys, starts, ends = merged(keys, np.tile(starts[kept], 2), np.tile(ends[kept], 2))
+        pairs, links = np.unique(keys, return_inverse=True)
+        graph = cls.from_links(names, *np.divmod(pairs, len(names)))
+        return replace(graph, contacts=Contacts(links, starts, ends, duration))
 
     def both_ways(self) -> "Graph":
         """With each missing reverse link added, as a copy of the link that is there."""

@@ -20,7 +20,7 @@ def build_network(scenario: Scenario) -> Network:
         graph = Graph.from_links([*map(str, range(count)), "server"], np.arange(count), np.full(count, count))
     else:
         assert scenario.topology is not None
-        graph = scenario.topology.build(scenario.seed)
+        graph = scenario.topology.build_for(scenario.seed, scenario.duration or 0)
         count = len(graph.names)
         graph.check_bandwidth(filled=scenario.link.bandwidth is not None)
         if graph.loss_from_trace and isinstance(scenario.channel, Replay):

@@ -128,7 +128,8 @@ def follows_coordinates(scenario: Scenario) -> bool:
 def estimate(scenario: Scenario, train: bool) -> Estimate:
     """Raises InputError past a limit."""
     server, topology = scenario.server, scenario.topology
-    nodes, links = (server.clients,) * 2 if server else topology.size() if topology else (0, 0)
+    clients = server.clients if server else 0
+    nodes, links = topology.size_for(scenario.duration or 0) if topology else (clients, clients)
     nodes, links = _within_limit("nodes", nodes), _within_limit("links", links)
     shape = scenario.data.shape(nodes)
     size = measure_model(scenario.model, shape, scenario.channel.chunk_bytes, activations=train)

@@ -30,6 +30,13 @@ class Topology(Component, family="topology"):
         graph = self.build(0)
         return len(graph.names), len(graph.sources)
 
+    def build_for(self, seed: int, duration: float) -> Graph:
+        """The graph of a run that lasts so many seconds, which matters only where links come and go."""
+        return self.build(seed)
+
+    def size_for(self, duration: float) -> tuple[int, int]:
+        return self.size()
+
     def _check_nodes(self, count: int, what: str) -> None:
         if self.nodes not in (None, count):
             raise InputError(
