@@ -53,13 +53,15 @@ class Form(NamedTuple):
 
 
 class Framing:
-    """The chunks of one kind of message."""
+    """The chunks of one kind of message. `beside` has the vectors that follow the model."""
 
-    def __init__(self, sections: Sequence[Section], chunk_bytes: int, sparse: bool = False) -> None:
+    def __init__(
+        self, model: Sequence[Section], chunk_bytes: int, sparse: bool = False, beside: Sequence[Section] = ()
+    ) -> None:
         entries, sizes, first = [], [], 0
         self.sections: list[tuple[slice, int, int]] = []
         """For each section that has entries: its chunks, the entries in a full one, and its entries."""
-        for section in sections:
+        for section in [*model, *beside]:
             capacity = (chunk_bytes - section.header_bytes) * 8 // section.entry_bits
             held = np.minimum(capacity, section.entries - np.arange(0, section.entries, capacity))
             if section.entries:
@@ -70,6 +72,8 @@ class Framing:
         self.entries: NDArray[np.int64] = np.concatenate(entries)
         self.sizes: NDArray[np.int64] = np.concatenate(sizes)
         self.chunks = len(self.sizes)
+        self.model_chunks = sum(map(len, sizes[: len(model)]))
+        """The first so many chunks count towards Age of Information."""
         self.size = int(self.sizes.sum())
         self.complete = (1 << self.chunks) - 1
         self.sparse = sparse
@@ -92,6 +96,8 @@ class Layout:
     parameters: int
     statistics: int
     chunk_bytes: int
+    shapes: tuple[tuple[int, ...], ...] = ()
+    """Of the parameters' tensors, in order."""
 
     @property
     def length(self) -> int:

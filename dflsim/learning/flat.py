@@ -63,9 +63,9 @@ class FlatModule:
         """Where each parameter lies in the vector."""
 
     def layout(self, chunk_bytes: int) -> Layout:
-        return Layout(
-            self.parameter_count, sum(each.numel() for each in self.statistics.values()), chunk_bytes
-        )
+        shapes = tuple(tuple(each.shape) for each in self.parameters.values())
+        statistics = sum(each.numel() for each in self.statistics.values())
+        return Layout(self.parameter_count, statistics, chunk_bytes, shapes)
 
     def vector(self) -> Tensor:
         return torch.cat([each.detach().reshape(-1) for each in self.travelling.values()])

@@ -32,7 +32,7 @@ class Recorder:
         self._network, self._with_server = simulation.network, scenario.server is not None
         self._names = np.array(self._network.graph.names, object)
         links, record = len(simulation.links), scenario.record
-        self.traffic = Traffic(links, scenario.compression.framing(layout))
+        self.traffic = Traffic(links, scenario.framing(layout))
         self.influence = Influence(layout, self._network.node_count, record.influence_chunks, scenario.seed)
         self._shares = np.zeros(links)
         self._followed = np.sort(stream(scenario.seed, "followed links").permutation(links)[: record.links])

@@ -77,7 +77,7 @@ class Traffic:
         self.message_age, self.chunk_age = Sawtooth(links), Sawtooth(links)
         self._peak_sum, self._peaks, self.highest_peak = np.zeros((3, links))
         self._newest = np.zeros(links)
-        self._chunk_stamps = np.zeros((links, 0 if framing.sparse else framing.chunks))
+        self._chunk_stamps = np.zeros((links, 0 if framing.sparse else framing.model_chunks))
         self.events = EventsHash()
         if framing.sparse:
             self.chunk_age.sums[:] = np.nan
@@ -101,6 +101,7 @@ class Traffic:
             np.add.at(self.chunks_delivered, links[rows], np.count_nonzero(arrived, 1))
             np.add.at(self.bytes_delivered, links[rows], np.einsum("mc,c->m", arrived, framing.sizes))
             if auxiliary is None:
+                arrived = arrived[:, : framing.model_chunks]
                 heard = arrived.any(1)
                 fresh = rows[heard]
                 self._age(links[fresh], sent[fresh], times[fresh], arrived[heard])

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dflsim.components import Component, plugin_of
-from dflsim.core.framing import Framing
+from dflsim.core.framing import Framing, Layout
 from dflsim.core.functions import Scope
 from dflsim.core.messages import Message, Payload
 from dflsim.core.node import Node
@@ -37,7 +37,7 @@ class Setup:
     initial: list[Version]
     compressor: Compressor
     framing: Framing
-    """Of the compressor's messages."""
+    """Of the method's messages."""
     local_steps: int
     server_lr: float
     has_outages: bool
@@ -127,6 +127,10 @@ class Aggregator(Component, family="aggregator"):
     def coordinator(self, setup: Setup) -> Coordinator:
         raise NotImplementedError
 
+    def framing(self, compressor: Compressor, layout: Layout, with_server: bool) -> Framing:
+        """How its messages are cut into chunks."""
+        return compressor.framing(layout)
+
     def objection(self, compressor: Compressor, with_server: bool) -> str | None:
         """Why the method has no meaning with this compressor, if it has none."""
         return None if compressor.kind == "none" else "it exchanges whole models"
@@ -136,9 +140,14 @@ class Aggregator(Component, family="aggregator"):
         """Whether its weights in gossip may depend on how many rows the nodes have."""
         return plugin_of(self) is not None
 
-    def works(self, with_server: bool) -> bool:
+    @classmethod
+    def works(cls, with_server: bool) -> bool:
         entry = "coordinator" if with_server else "agents"
-        return getattr(type(self), entry) is not getattr(Aggregator, entry)
+        return getattr(cls, entry) is not getattr(Aggregator, entry)
+
+    @classmethod
+    def kinds_for_a_server(cls) -> list[str]:
+        return [kind for kind, each in cls.kinds.items() if issubclass(each, cls) and each.works(True)]
 
     def review(self, graph: Graph, delivery: NDArray[np.float64], chunks: int) -> list[str]:
         """Warnings about gossip over this network. Raises InputError if the method cannot run on it."""

@@ -39,7 +39,7 @@ def assemble(
         nodes=nodes,
         initial=[program.initialize(0)] * count if shared else [program.initialize(i) for i in range(count)],
         compressor=scenario.compression,
-        framing=scenario.compression.framing(program.layout),
+        framing=scenario.framing(program.layout),
         local_steps=scenario.train.steps,
         server_lr=server.lr if server else 1.0,
         has_outages=scenario.has_outages,

@@ -91,7 +91,7 @@ class Run:
             if follows_coordinates(scenario):
                 self._executor = Executor(self.store, threads, threads.threads)
 
-        framing, self._coordinates = scenario.compression.framing(layout), None
+        framing, self._coordinates = scenario.framing(layout), None
         if self._executor is not None:
             self.store.models.reserve(estimate.versions)
             if framing.form != layout.dense.form:

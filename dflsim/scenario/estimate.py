@@ -135,7 +135,7 @@ def estimate(scenario: Scenario, train: bool) -> Estimate:
     size = measure_model(scenario.model, shape, scenario.channel.chunk_bytes, activations=train)
     layout = size.layout
     chunks = _within_limit("chunks in a message", layout.length / layout.chunk_length)
-    framing, link = scenario.compression.framing(layout), scenario.link
+    framing, link = scenario.framing(layout), scenario.link
     airtime = 8 * framing.size / _sample(link.bandwidth).min() if link.bandwidth else 0.0
     delay = _sample(link.latency).max() + _sample(link.jitter).max() + airtime
 

@@ -6,6 +6,7 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from dflsim.components import Settings
 from dflsim.config.quantities import MAX_SECONDS
+from dflsim.core.framing import Framing, Layout
 from dflsim.learning.models import Model
 from dflsim.learning.settings import DataSettings
 from dflsim.learning.training import TrainSettings
@@ -123,6 +124,9 @@ class Scenario(Settings):
             return DEFAULT_QUEUE
         return self.link.queue if isinstance(self.link.queue, int) else None
 
+    def framing(self, layout: Layout) -> Framing:
+        return self.aggregator.framing(self.compression, layout, self.server is not None)
+
     @model_validator(mode="before")
     @classmethod
     def _defaults_that_depend(cls, given: Any) -> Any:
@@ -173,7 +177,7 @@ class Scenario(Settings):
     def _method_has_a_meaning(self) -> Self:
         aggregator, with_server = self.aggregator, self.server is not None
         if not aggregator.works(with_server):
-            need = "is for gossip; with a server use fedavg, cser, scaffold or scafcom"
+            need = f"is for gossip; with a server use one of {', '.join(Aggregator.kinds_for_a_server())}"
             raise ValueError(
                 f"aggregator {aggregator.kind} {need if with_server else 'needs a `server` section'}"
             )
