@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from dflsim.network.channels import Channel, LinkState
     from dflsim.network.topologies import Topology
     from dflsim.report import plots
+    from dflsim.report.means import table
     from dflsim.results.run import RunResult
     from dflsim.results.sweep import SweepResult
     from dflsim.scenario.schema import Scenario
@@ -59,6 +60,7 @@ __all__ = [
     "plots",
     "run",
     "sweep",
+    "table",
 ]
 
 # Importing PyTorch takes seconds, which `dflsim --help` should not pay.
@@ -75,6 +77,7 @@ _HOMES = {
     "network.topologies": ("Topology",),
     "core.node": ("Node",),
     "measure.evaluation": ("Snapshot",),
+    "report.means": ("table",),
     "results.run": ("RunResult",),
     "results.sweep": ("SweepResult",),
     "scenario.schema": ("Scenario",),

@@ -35,4 +35,4 @@ def means_in(axes, across=False):
 
 
 def note_of(figure):
-    return " ".join(figure.texts[0].get_text().split())
+    return figure.caption

@@ -231,7 +231,7 @@ def test_a_report_neither_replaces_nor_removes_a_users_files(tmp_path):
         page = write_tables(tmp_path, "means", "new")
     assert {(tmp_path / name).read_text() for name in mine} == {"mine"}
     ours = {"report/means-2.csv", "report/means.tex", "report/new.csv", "report/new-2.tex"}
-    assert set(re.findall(r'href="(report/[^"]+)"', text_of(page))) == ours
+    assert {f"report/{name}" for name in re.findall(r'download="([^"]+)"', text_of(page))} == ours
     present = {str(path.relative_to(tmp_path)) for path in tmp_path.rglob("[!.]*.*")}
     assert present == {*mine, *ours, "report-2.html"}
 

@@ -30,7 +30,7 @@ def interval(values):
 
 def test_each_setting_has_its_own_panel_and_bands_are_over_seeds(sweep):
     figure = plots.curves(sweep)
-    assert [axes.get_title() for axes in figure.axes] == ["channel.loss = 0.1", "channel.loss = 0.5"]
+    assert [axes.get_title() for axes in figure.axes] == ["Chunk loss = 0.1", "Chunk loss = 0.5"]
     for axes, loss in zip(figure.axes, AXES["channel.loss"], strict=True):
         for line, band in zip(axes.lines, axes.collections, strict=True):
             mean, _, high = interval([accuracy(loss, line.get_label(), seed) for seed in range(4)])
@@ -69,7 +69,7 @@ def test_runs_that_did_not_complete_are_counted_in_the_figure(tmp_path, plot):
 
     sweep = made_up_sweep(tmp_path, AXES, range(4), figures)
     figure = plot(sweep)
-    assert "swift at channel.loss = 0.5: 1 of 4 diverged, 1 of 4 failed" in note_of(figure)
+    assert "SWIFT at chunk loss = 0.5: 1 of 4 diverged, 1 of 4 failed" in note_of(figure)
     hollow = [sum(line.get_markerfacecolor() == "white" for line in axes.lines) for axes in figure.axes]
     assert hollow == [0, 1]
     row = summaries.means(Study(sweep)).iloc[-1]
@@ -80,7 +80,7 @@ def test_runs_that_did_not_complete_are_counted_in_the_figure(tmp_path, plot):
 def test_runs_short_of_the_target_are_counted(tmp_path):
     figures = {0: {"accuracy": 0.9, "time_to_target": 4.0}, 1: {"accuracy": 0.1, "time_to_target": np.nan}}
     sweep = made_up_sweep(tmp_path, {"aggregator": ["dflaa"]}, [0, 1], lambda _, seed: figures[seed])
-    assert "dflaa: 1 of 2 short of the target" in note_of(plots.final(sweep, "time_to_target"))
+    assert "DFL-AA: 1 of 2 short of the target" in note_of(plots.final(sweep, "time_to_target"))
 
 
 def test_unknown_figures_are_named_and_not_drawn(tmp_path):
@@ -90,7 +90,7 @@ def test_unknown_figures_are_named_and_not_drawn(tmp_path):
     )
     figure = plots.bias(sweep)
     assert list(means_in(figure.axes[0], across=True)) == ["dflaa"]
-    assert "Not known for median" in note_of(figure)
+    assert "Not known for Median" in note_of(figure)
     assert "Consensus distance is unknown" in note_of(figure)
     with pytest.raises(plots.NothingToPlot, match="needs training"):
         plots.curves(sweep)
@@ -107,7 +107,7 @@ def test_a_selected_sweep_shows_each_method_at_its_own_setting(tmp_path):
         "dflaa": 0.1,
         "swift": 0.3,
     }
-    assert "dflaa: 0.1; swift: 0.3" in note_of(figure)
+    assert "DFL-AA: 0.1; SWIFT: 0.3" in note_of(figure)
     tuning = means_in(plots.against(sweep, "train.lr").axes[0])
     assert [point[0] for point in tuning["dflaa"]] == [0.05, 0.15]
 
@@ -156,7 +156,7 @@ def test_a_method_keeps_its_look_in_a_slice_and_looks_stay_distinct(sweep):
 def test_too_many_settings_give_a_slice_that_is_named(tmp_path):
     axes = {"channel.loss": [0.1, 0.2, 0.3], "link.latency": [1, 2, 3, 4, 5], "aggregator": ["dflaa"]}
     figure = plots.final(made_up_sweep(tmp_path, axes, [0], lambda *_: {"accuracy": 0.5}))
-    assert [panel.get_title().splitlines()[1] for panel in figure.axes] == ["link.latency = 1"] * 3
+    assert [panel.get_title().splitlines()[1] for panel in figure.axes] == ["Latency = 1 s"] * 3
     assert "Only 3 of 15 settings" in note_of(figure)
 
 

@@ -1,3 +1,4 @@
+import base64
 import re
 
 import numpy as np
@@ -10,7 +11,7 @@ from dflsim.network.graph import Graph
 from dflsim.report import draw_graph, plot_run, plots, write_report
 from dflsim.report.graphs import layout
 from dflsim.report.page import Contents, Item, write_page
-from dflsim.report.tables import latex
+from dflsim.report.tables import Table
 
 SMALL = {"duration": 4, "eval.every": 2, "topology.nodes": 5, "model": "linear"}
 NAMES = ["<script>", "=1+1", "a_b&c", "../x", "$x^$", "_hidden"]
@@ -42,8 +43,12 @@ def test_a_sweep_ends_with_a_whole_report_in_which_labels_stay_text(tmp_path):
     page, files = (sweep.folder / "report.html").read_text("utf-8"), sweep.folder / "report"
     assert "&lt;script&gt;" in page
     assert not re.search('<script|<i>|src="(?!data:)|Left out', page)
-    linked = set(re.findall(r'href="report/([^"]+)"', page))
+    held = dict(re.findall(r'download="([^"]+)" href="data:[^,]+,([^"]+)"', page))
+    assert all(base64.b64decode(data) == (files / name).read_bytes() for name, data in held.items())
+    assert not re.search('href="(?!data:|#)', page)
+    linked = {*held, *(path.name for path in files.glob("*.png"))}
     assert linked == {path.name for path in files.glob("[!.]*")}
+    assert "aggregator swift" in (files / "axis-1.csv").read_text("utf-8")
     assert all(re.fullmatch(r"[a-z0-9-]+\.(pdf|png|csv|tex)", name) for name in linked)
     assert {"paired.pdf", "paired.png", "graph.pdf", "differences.csv", "differences.tex"} <= linked
     assert b"/Type3" not in (files / "paired.pdf").read_bytes()
@@ -93,7 +98,7 @@ def test_a_figure_that_one_setting_cannot_know_is_drawn_from_another(tmp_path):
     axes = {"record.influence_chunks": [16, 0], "aggregator": ["dflaa"]}
     sweep = dflsim.sweep("quickstart", tmp_path, axes=axes, overrides=SMALL, workers=0, train=False)
     assert "Left out: Influence" not in (tmp_path / "report.html").read_text("utf-8")
-    assert "record.influence_chunks = 16" in note_of(plots.influence(sweep))
+    assert "record influence chunks = 16" in note_of(plots.influence(sweep))
 
 
 def test_attackers_are_marked(attacked):
@@ -136,7 +141,8 @@ def test_only_an_earlier_reports_files_are_removed(tmp_path):
 
 
 def test_latex_keeps_text_as_text_and_unknowns_empty():
-    rows = latex(pd.DataFrame({"name": [r"\input{x}%", "[1]<$^"], "b ±": [np.nan, 0.123456]})).splitlines()
+    frame = pd.DataFrame({"name": [r"\input{x}%", "[1]<$^"], "b ±": [np.nan, 0.123456]})
+    rows = Table.of(frame).to_latex().splitlines()
     assert rows[2:6] == [
         r"name & b $\pm$ \\",
         r"\midrule",

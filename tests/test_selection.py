@@ -86,7 +86,7 @@ def test_whatever_rests_on_an_unfinished_choice_is_marked(tmp_path, capsys):
     sweep.runs[["selected", "provisional"]] = choices(sweep.runs, list(axes), sweep.tuned, Criterion())
     for plot, marked in ((plots.curves, 1), (plots.final, 1), (plots.paired, 2)):
         figure = plot(sweep)
-        assert "provisional for swift:" in note_of(figure)
+        assert "provisional for SWIFT:" in note_of(figure)
         assert sum(line.get_fillstyle() == "left" for line in figure.axes[0].lines) == marked
     study = Study(sweep)
     for table in summaries.means(study), summaries.chosen(sweep, study):

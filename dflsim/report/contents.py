@@ -3,16 +3,17 @@
 from dataclasses import replace
 from functools import partial
 
-from dflsim.report import comparisons, details, panels, summaries
+from dflsim.report import comparisons, details, overview, panels, summaries
 from dflsim.report.curves import curves
-from dflsim.report.page import Contents, Item
+from dflsim.report.means import means_table
+from dflsim.report.page import MOST_ROWS, Contents, Item
 from dflsim.report.statistics import LEVEL
-from dflsim.report.study import Result, Study
-from dflsim.report.style import label_text, name_of
+from dflsim.report.study import Result, Study, is_bundle
+from dflsim.report.tables import Table
 from dflsim.results.run import RunResult
-from dflsim.results.sweep import WITH_RESULTS, SweepResult
+from dflsim.results.sweep import WITH_RESULTS, Label, SweepResult
 
-MOST_WARNINGS = 5
+MOST_WARNINGS, MOST_MAIN_COLUMNS = 5, 6
 
 AGELESS = ("aggregator", "train", "data", "attack", "eval")
 """Sections whose axes hardly move the ages."""
@@ -28,6 +29,10 @@ INTERNALS = {
 }
 
 
+def _title(study: Study, metric: str) -> str:
+    return study.names(metric).removesuffix(study.names.unit(metric))
+
+
 def _has_column(study: Study, column: str) -> bool:
     return any(column in table for table in study.metrics(study.runs))
 
@@ -38,7 +43,7 @@ def _learning(study: Study) -> list[Item]:
     items = [
         Item(
             f"{metric}-over-{word}",
-            f"{name_of(metric)} over {word}",
+            f"{_title(study, metric)} over {word}",
             "The mean over the honest nodes." + " Bytes are payload, summed over links." * (word == "bytes"),
             partial(curves, study, metric, clock),
         )
@@ -66,16 +71,20 @@ def _learning(study: Study) -> list[Item]:
 
 def _comparisons(study: Study) -> list[Item]:
     metric, items = study.headline, []
-    name = name_of(metric)
+    name = _title(study, metric)
     for number, axis in enumerate(study.axes, 1):
         if axis in study.tuned:
             everything = Study(study.result, all_settings=True)
             for index, score in enumerate(everything.scores(everything.runs)):
                 file = f"tuning-axis-{number}-{score.replace('_', '-')}" if index else f"tuning-axis-{number}"
                 make = partial(comparisons.against, everything, axis, score)
-                items.append(Item(file, f"Tuning {axis}", "Every setting that was tried.", make))
+                items.append(
+                    Item(file, f"Tuning {study.names.in_prose(axis)}", "Every setting that was tried.", make)
+                )
         elif axis not in study.method_axes[1:]:
-            about = " and ".join(study.method_axes) if axis in study.method_axes else axis
+            about = " and ".join(
+                map(study.names.in_prose, study.method_axes if axis in study.method_axes else [axis])
+            )
             make = partial(comparisons.against, study, axis, metric)
             items.append(
                 Item(f"final-axis-{number}", f"{name} against {about}", "At the end of the runs.", make)
@@ -83,7 +92,7 @@ def _comparisons(study: Study) -> list[Item]:
     items += [
         Item(
             target.replace("_", "-"),
-            name_of(target),
+            _title(study, target),
             "At the first evaluation that reaches eval.target. A mean that lacks runs flatters its method.",
             partial(comparisons.final, study, target),
         )
@@ -98,21 +107,21 @@ def _comparisons(study: Study) -> list[Item]:
                 "differences",
                 "Differences between all pairs",
                 "Paired by seed. One seed gives no interval. Intervals are not corrected for their number.",
-                partial(summaries.differences, study),
+                partial(summaries.differences_table, study, MOST_ROWS),
             ),
         ]
     return items
 
 
 def _bias(study: Study) -> list[Item]:
-    overview = Item(
+    over_seeds = Item(
         "bias",
         "Bias and consensus distance",
         "Bias is the total-variation distance of the nodes' influence from fair shares: 0 is fair.",
         partial(comparisons.bias, study),
     )
     return [
-        *[overview] * isinstance(study.result, SweepResult),
+        *[over_seeds] * isinstance(study.result, SweepResult),
         Item(
             "graph",
             "The graph",
@@ -135,7 +144,7 @@ def _bias(study: Study) -> list[Item]:
         Item(
             "link-estimates",
             "Estimated and true link quality",
-            "q_hat is the receiver's estimate. For dense messages it skips those that are wholly lost.",
+            "The estimate is the receiver's q_hat. For dense messages it skips those that are wholly lost.",
             partial(details.per_method, study, panels.ESTIMATES),
         ),
     ]
@@ -154,7 +163,7 @@ def _ages(study: Study) -> list[Item]:
         *(
             Item(
                 f"aoi-axis-{number}",
-                f"Chunk AoI against {axis}",
+                f"Chunk AoI against {study.names.in_prose(axis)}",
                 "The mean over links and over the run.",
                 partial(comparisons.against, study, axis, "chunk_aoi"),
             )
@@ -188,24 +197,38 @@ def _internals(study: Study) -> list[Item]:
     ]
 
 
-def _run_overview(run: RunResult) -> Contents:
+def _main_axis(study: Study) -> str | None:
+    """The one that the main table and figure run along: the longest of those that fit across a page."""
+    fitting = [axis for axis in study.conditions if 1 < len(study.axes[axis]) <= MOST_MAIN_COLUMNS]
+    return max(fitting, key=lambda axis: len(study.axes[axis]), default=None)
+
+
+def _all_means(study: Study) -> Table:
+    figures = summaries.figures_of(study) or [study.headline]
+    table = means_table(study, figures, [], [], most_unsorted=MOST_ROWS)
+    return replace(table, frame=summaries.means(study))
+
+
+def _run_overview(run: RunResult, study: Study) -> Contents:
     status = run.summary["status"]
     tables = [
-        Item(
-            "summary",
-            "Summary",
-            "Figures that are unknown are left out.",
-            partial(summaries.run_summary, run),
-        ),
-        Item("nodes", "Nodes", "Attackers have honest = False.", lambda: run.nodes.dropna(axis=1, how="all")),
+        Item("summary", "All figures", "Unknown figures are left out.", partial(summaries.run_summary, run)),
+        Item("nodes", "Nodes", "Attackers have honest = False.", partial(summaries.nodes, run)),
+        Item("stalest-links", "Stalest links", "", partial(summaries.stalest_links, run)),
     ]
-    about = f"{panels.method_of(run)} on {len(run.nodes):,} nodes, with seed {run.scenario['seed']}."
+    (method,) = study.printed.values()
+    about = f"{method} on {len(run.nodes):,} nodes, with seed {run.scenario['seed']}."
     return Contents(
         [f"One run of {about} One seed gives no confidence intervals; a sweep over seeds does."],
         [f"Status: {status}. All figures end at {run.summary['time']:g} s."] * (status != "complete")
         + [f"Warning: {message}" for message in run.warnings],
-        {"Summary": tables},
+        {"Summary": [], "Tables": tables},
     )
+
+
+def _axis_line(study: Study, axis: str, labels: list[Label]) -> str:
+    name = study.names(axis) + ("" if study.names(axis).lower() == axis.lower() else f" [{axis}]")
+    return f"{name}: {'; '.join(map(study.names.value, labels))}"
 
 
 def _sweep_overview(sweep: SweepResult, study: Study) -> Contents:
@@ -213,13 +236,13 @@ def _sweep_overview(sweep: SweepResult, study: Study) -> Contents:
     counts = ", ".join(f"{count:,} {status}" for status, count in statuses.items())
     introduction = [
         f"Runs: {counts}. Seeds: {seeds}.",
-        *(f"{axis}: {', '.join(map(label_text, labels))}" for axis, labels in sweep.axes.items()),
+        *(_axis_line(study, axis, labels) for axis, labels in sweep.axes.items()),
         f"Means and {LEVEL:.0%} t intervals are over seeds, and over nothing else."
         if seeds > 1
         else "With one seed there are no intervals, and a difference between methods may be chance.",
     ]
-    caption = f"Over the complete runs. ± is half the {LEVEL:.0%} interval. Empty cells are unknown."
-    tables, warnings = [Item("means", "Means over seeds", caption, partial(summaries.means, study))], []
+    caption = "± is half the interval. Empty cells are unknown."
+    tables, warnings = [Item("means", "Means over seeds", caption, partial(_all_means, study))], []
     warnings += [f"{caveat[0].upper()}{caveat[1:]}." for caveat in sweep.caveats()]
     warnings += [
         f"Warning from {count:,} of the runs: {message}"
@@ -229,11 +252,12 @@ def _sweep_overview(sweep: SweepResult, study: Study) -> Contents:
         warnings.append(f"The table of warnings has {len(sweep.warnings) - MOST_WARNINGS:,} more.")
         tables.append(Item("warnings", "Warnings", "", partial(summaries.stored_warnings, sweep)))
     if sweep.tuned:
-        introduction.append(
-            f"Each method is shown at its best {' and '.join(sweep.tuned)} on validation data."
-        )
+        tuned = " and ".join(map(study.names.in_prose, sweep.tuned))
+        introduction.append(f"Each method is shown at its best {tuned} on validation data.")
         caption = "Where the choice is at the edge of an axis, a better value may lie beyond it."
-        tables.append(Item("chosen", "Chosen settings", caption, partial(summaries.chosen, sweep, study)))
+        tables.append(
+            Item("chosen", "Chosen settings", caption, partial(summaries.chosen_table, sweep, study))
+        )
     if unfinished := len(sweep.runs) - statuses.get("complete", 0):
         warnings.append(
             f"{unfinished:,} of {len(sweep.runs):,} runs did not complete. They are in no mean, and a "
@@ -242,20 +266,54 @@ def _sweep_overview(sweep: SweepResult, study: Study) -> Contents:
         tables.append(
             Item("unfinished", "Runs that did not complete", "", partial(summaries.unfinished, sweep))
         )
-    return Contents(introduction, warnings, {"Summary": tables, "Comparisons": _comparisons(study)})
+    axis = _main_axis(study)
+    main = partial(means_table, study, [study.headline], [], [axis] if axis else [], most_unsorted=MOST_ROWS)
+    opening = [Item("main", _title(study, study.headline), "At the end of the runs.", main)]
+    return Contents(
+        introduction, warnings, {"Summary": opening, "Comparisons": _comparisons(study), "Tables": tables}
+    )
+
+
+def _main_figure(study: Study) -> str:
+    if axes := list(filter(None, [_main_axis(study), *study.method_axes])):
+        return f"final-axis-{list(study.axes).index(axes[0]) + 1}"
+    return f"{study.learning}-over-time" if study.knows(study.learning) else "graph"
 
 
 def contents(result: Result) -> Contents:
     study = Study(result)
-    whole = _sweep_overview(result, study) if isinstance(result, SweepResult) else _run_overview(result)
-    if not study.runs["status"].isin(WITH_RESULTS).any():
-        return replace(whole, sections={"Summary": whole.sections["Summary"]})
-    whole.sections.update(
-        {
-            "Learning": _learning(study),
-            "Bias": _bias(study),
-            "Age of information": _ages(study),
-            "Inside the methods": _internals(study),
-        }
+    whole = (
+        _sweep_overview(result, study) if isinstance(result, SweepResult) else _run_overview(result, study)
     )
-    return whole
+    sections = whole.sections
+    if not study.runs["status"].isin(WITH_RESULTS).any():
+        return replace(whole, sections={"Tables": sections["Tables"]})
+    sections |= {
+        "Learning": _learning(study),
+        "Bias": _bias(study),
+        "Age of information": _ages(study),
+        "Inside the methods": _internals(study),
+    }
+    sections["Tables"] = sections.pop("Tables")
+    name = _main_figure(study)
+    figure = [item for items in sections.values() for item in items if item.name == name]
+    sections = {heading: [item for item in items if item.name != name] for heading, items in sections.items()}
+    sections["Summary"] = [
+        Item("settings", "Fixed settings", "", partial(overview.fixed_settings, study)),
+        *(
+            Item(
+                f"axis-{number}",
+                f"What each {study.names.in_prose(axis)} sets",
+                "",
+                partial(overview.bundle_settings, study, axis),
+            )
+            for number, axis in enumerate(study.axes, 1)
+            if is_bundle(axis) and len(study.axes[axis]) > 1
+        ),
+        *sections["Summary"],
+        *figure,
+        Item(
+            "extremes", "Extreme links and nodes", "Nodes are honest ones.", partial(overview.extremes, study)
+        ),
+    ]
+    return replace(whole, sections=sections, findings=overview.findings(study))

@@ -4,15 +4,15 @@ from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from dflsim.report import panels
 from dflsim.report.facets import listed, selection_note
 from dflsim.report.graphs import run_graphs
+from dflsim.report.names import NothingToPlot, unknown
 from dflsim.report.panels import Legend, Panel
-from dflsim.report.sheet import Sheet, scale_axis, spans_decades
+from dflsim.report.sheet import Plot, Sheet, scale_axis, spans_decades
 from dflsim.report.study import MOST_PANELS, Setting, Study
-from dflsim.report.style import NothingToPlot, key, name_of, unknown
+from dflsim.report.style import key
 from dflsim.results.run import RunResult
 from dflsim.results.sweep import WITH_RESULTS
 
@@ -24,7 +24,7 @@ def _worth(runs: pd.DataFrame) -> tuple[int, int]:
     return (runs["status"] == "complete").sum(), runs["status"].isin(WITH_RESULTS).sum()
 
 
-def _examples(
+def examples(
     study: Study, obstacle: Callable[[RunResult], str | None] = lambda run: None
 ) -> tuple[dict[str, RunResult], list[str]]:
     """A run of each method, and notes. Of the settings and seeds where most completed, the last and first.
@@ -55,11 +55,11 @@ def _examples_at(
     for method, rows in study.methods(runs).items():
         row = rows.iloc[0]
         if row["status"] not in WITH_RESULTS:
-            absent.append(f"{method} ({row['status']})")
+            absent.append(f"{study.printed[method]} ({row['status']})")
         elif len(shown) == MOST_PANELS:
-            absent.append(f"{method} (no room)")
+            absent.append(f"{study.printed[method]} (no room)")
         elif missing := obstacle(study.run(row)):
-            absent.append(f"{method} (not known)")
+            absent.append(f"{study.printed[method]} (not known)")
             reason = missing
         else:
             shown[method] = study.run(row)
@@ -79,38 +79,38 @@ def _title(method: str, run: RunResult, with_bias: bool = False) -> str:
     return f"{title}\n{panels.bias_line(run)}".strip() if with_bias else title
 
 
-def per_method(study: Study, panel: Panel) -> Figure:
-    runs, notes = _examples(study, panel.obstacle)
-    titles = [_title(method, run, panel is panels.INFLUENCE) for method, run in runs.items()]
+def per_method(study: Study, panel: Panel) -> Plot:
+    runs, notes = examples(study, panel.obstacle)
+    titles = [_title(study.printed[method], run, panel is panels.INFLUENCE) for method, run in runs.items()]
     alike = len({tuple(run.nodes["node"]) for run in runs.values()}) == 1
-    sheet, legend = Sheet(titles, shared=alike), Legend()
+    sheet, legend = Sheet(titles, study.size, shared=alike), Legend()
     for axes, (method, run) in zip(sheet.axes, runs.items(), strict=True):
         legend |= panel.draw(axes, run, study.looks[method])
-        axes.set(xlabel=panel.x, ylabel=panel.y)
+        panel.name_axes(axes, study.names)
     if panel is panels.CLASS_ACCURACY:
-        sheet.colour_bar(panels.accuracy_scale(), name_of("accuracy"))
-    sheet.label(panel.x, panel.y)
-    return sheet.finish(legend, [*notes, panel.note])
+        scale_axis(sheet.colour_bar(panels.accuracy_scale(), study.names("accuracy")), "x", "accuracy")
+    sheet.label(study.names(panel.x), study.names(panel.y))
+    return sheet.finish(legend.items(), [*notes, panel.note])
 
 
-def graph(study: Study) -> Figure:
-    runs, notes = _examples(study)
-    return run_graphs({_title(method, run, with_bias=True): run for method, run in runs.items()}, notes)
+def graph(study: Study) -> Plot:
+    runs, notes = examples(study)
+    titled = [(_title(study.printed[method], run, with_bias=True), run) for method, run in runs.items()]
+    return run_graphs(titled, notes, study.size, study.names)
 
 
-def age_distributions(study: Study) -> Figure:
-    runs, notes = _examples(
+def age_distributions(study: Study) -> Plot:
+    runs, notes = examples(
         study, lambda run: None if run.links["mean_aoi"].notna().any() else unknown("mean_aoi")
     )
     ages = [age for age in AGES if any(run.links[age].notna().any() for run in runs.values())]
-    sheet = Sheet([""] * len(ages), shared=False, aspect=0.9)
+    sheet = Sheet([""] * len(ages), study.size, shared=False, aspect=0.9)
     for axes, age in zip(sheet.axes, ages, strict=True):
         for method, run in runs.items():
             values = np.sort(run.links[age].dropna())
             if len(values) < len(run.links):
-                notes.append(
-                    f"{method}: no {age} for {len(run.links) - len(values):,} of {len(run.links):,} links."
-                )
+                share = f"{len(run.links) - len(values):,} of {len(run.links):,} links"
+                notes.append(f"{study.printed[method]}: no {study.names.in_prose(age)} for {share}.")
             if len(values):
                 ranks = np.linspace(0, len(values) - 1, min(len(values), MOST_STEPS)).astype(int)
                 steps = np.r_[values[0], values[ranks]], np.r_[0, ranks + 1] / len(values)
@@ -118,6 +118,8 @@ def age_distributions(study: Study) -> Figure:
                 marks = list(runs).index(method) % every, every
                 axes.step(*steps, where="post", markevery=marks, **study.looks[method].line)
         scale_axis(axes, "x", age, spans_decades(np.concatenate([run.links[age] for run in runs.values()])))
-        axes.set(xlabel=name_of(age), ylabel="Share of links at or below" * (age == ages[0]))
-    legend = {_title(method, run): key(**study.looks[method].line) for method, run in runs.items()}
+        axes.set(xlabel=study.names(age), ylabel="Share of links at or below" * (age == ages[0]))
+    legend = [
+        (_title(study.printed[method], run), key(**study.looks[method].line)) for method, run in runs.items()
+    ]
     return sheet.finish(legend, notes)

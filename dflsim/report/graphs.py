@@ -9,14 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection
 from matplotlib.colors import LinearSegmentedColormap, Normalize, TwoSlopeNorm
-from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from scipy.sparse import csgraph
 
 from dflsim.errors import InputError
 from dflsim.network.graph import Graph
-from dflsim.report.sheet import Sheet, rendered
-from dflsim.report.style import Style, key, literal
+from dflsim.report.names import Names
+from dflsim.report.sheet import Plot, Sheet, Size, rendered
+from dflsim.report.style import Style, font_size, key, literal
 from dflsim.results.files import write_atomically
 from dflsim.results.run import RunResult
 
@@ -73,7 +73,7 @@ def _draw_nodes(
     axes: Axes, graph: Graph, points: Floats, nodes: pd.DataFrame, colours: ScalarMappable, panels: int
 ) -> None:
     count = len(graph.names)
-    size = np.clip(400 / count**0.5, 3, 150) / (1 if panels == 1 else 2)
+    size = np.clip(400 / count**0.5, 3, 150) / (1.5 if panels == 1 else 2)
     fill = np.where(nodes[["relative"]].isna(), 0.75, colours.to_rgba(nodes["relative"].to_numpy()))
     fill[:, 3] = 1
     for marker, chosen in (("o", nodes["honest"].to_numpy()), ("X", ~nodes["honest"].to_numpy())):
@@ -91,15 +91,19 @@ def _draw_nodes(
     for name, point in zip(graph.names if count <= MOST_NAMED else [], points, strict=False):
         offset: Style = {"xytext": (0, size**0.5 / 2 + 1.5), "textcoords": "offset points"}
         offset["bbox"] = {"facecolor": "white", "alpha": 0.8, "pad": 0.5, "lw": 0}
-        axes.annotate(literal(name, 20), point, **offset, ha="center", va="bottom", fontsize=6.5)
+        axes.annotate(
+            literal(name, 20), point, **offset, ha="center", va="bottom", fontsize=font_size(share=0.8)
+        )
     axes.set_aspect("equal", "datalim")
-    axes.margins(0.1)
+    axes.margins(0.1, 0.16)
     axes.set_axis_off()
 
 
-def _figure(panels: list[tuple[str, Graph, pd.DataFrame]], notes: list[str]) -> Figure:
+def _figure(
+    panels: list[tuple[str, Graph, pd.DataFrame]], notes: list[str], size: Size, names: Names
+) -> Plot:
     """Each panel's frame has `honest` and `relative`, the influence as a multiple of an equal share."""
-    sheet = Sheet([title for title, _, _ in panels], shared=False, aspect=0.95)
+    sheet = Sheet([title for title, _, _ in panels], size, shared=False, aspect=0.8)
     every = pd.concat([nodes for _, _, nodes in panels])
     losses = ScalarMappable(Normalize(0, 1), LOSS_COLOURS)
     highest = np.nanmax([2, every["relative"].quantile(0.99)])
@@ -111,27 +115,29 @@ def _figure(panels: list[tuple[str, Graph, pd.DataFrame]], notes: list[str]) -> 
             layouts[shape] = layout(graph)
         _draw_links(axes, graph, layouts[shape], graph.loss, losses)
         _draw_nodes(axes, graph, layouts[shape], nodes, influences, len(panels))
-    sheet.colour_bar(losses, "Link loss")
+    sheet.colour_bar(losses, names("Link loss"))
     if every["relative"].notna().any():
-        sheet.colour_bar(influences, "Influence / equal share", open_ended=every["relative"].max() > highest)
+        sheet.colour_bar(
+            influences, names("Influence / equal share"), open_ended=every["relative"].max() > highest
+        )
         notes = [*notes, "Grey nodes have no known influence." * bool(every["relative"].isna().any())]
     if max(len(graph.sources) for _, graph, _ in panels) > MOST_LINKS:
         notes = [*notes, f"Only {MOST_LINKS:,} of the links are drawn."]
-    return sheet.finish({} if every["honest"].all() else {"attacker": key(**ATTACKER)}, notes)
+    return sheet.finish([] if every["honest"].all() else [("attacker", key(**ATTACKER))], notes)
 
 
-def run_graphs(runs: dict[str, RunResult], notes: list[str]) -> Figure:
+def run_graphs(runs: list[tuple[str, RunResult]], notes: list[str], size: Size, names: Names) -> Plot:
     panels = []
-    for title, run in runs.items():
-        names = [*run.nodes["node"].astype(str), *(["server"] if run.scenario.get("server") else [])]
+    for title, run in runs:
+        members = [*run.nodes["node"].astype(str), *(["server"] if run.scenario.get("server") else [])]
         sources, targets = (
-            pd.Index(names).get_indexer(run.links[end].astype(str)) for end in ("source", "target")
+            pd.Index(members).get_indexer(run.links[end].astype(str)) for end in ("source", "target")
         )
-        graph = Graph.from_links(names, sources, targets, {"loss": run.links["loss"].to_numpy(float)})
-        nodes = run.nodes.reindex(range(len(names)))
+        graph = Graph.from_links(members, sources, targets, {"loss": run.links["loss"].to_numpy(float)})
+        nodes = run.nodes.reindex(range(len(members)))
         marks = {"honest": nodes["honest"].ne(False), "relative": nodes["influence"] * len(run.nodes)}
         panels.append((title, graph, pd.DataFrame(marks)))
-    return _figure(panels, notes)
+    return _figure(panels, notes, size, names)
 
 
 def draw_graph(graph: Graph, loss: Floats, path: Path) -> None:
@@ -143,5 +149,6 @@ def draw_graph(graph: Graph, loss: Floats, path: Path) -> None:
         raise InputError(f"{path}: there is no folder {path.parent}")
     lossy = Graph.from_links(graph.names, graph.sources, graph.targets, {"loss": loss}, graph.positions)
     nodes = pd.DataFrame({"honest": True, "relative": np.nan}, range(len(graph.names)))
-    figure = _figure([(f"{len(nodes):,} nodes, {len(loss):,} directed links", lossy, nodes)], [])
+    figure = _figure([(f"{len(nodes):,} nodes, {len(loss):,} directed links", lossy, nodes)], [], 5, Names())
+    figure.draw_caption()
     write_atomically(path, rendered(figure, path.suffix[1:]))

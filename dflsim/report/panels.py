@@ -15,8 +15,9 @@ from matplotlib.colors import Normalize
 from matplotlib.ticker import MaxNLocator
 
 from dflsim.report.graphs import ATTACKER
+from dflsim.report.names import Names, is_percent, unknown
 from dflsim.report.sheet import Sheet, rendered, scale_axis, spans_decades
-from dflsim.report.style import Look, Style, key, literal, name_of, unknown
+from dflsim.report.style import Look, Style, key, literal
 from dflsim.results.own_files import OwnFiles
 from dflsim.results.run import RunResult
 
@@ -26,7 +27,6 @@ MOST_VECTOR_POINTS, FOLLOWED_LINKS = 2000, 4
 AXIS_LETTERS, NAME_LETTERS = 36, 11
 """How many letters fit along the narrowest panel, and how many of them one node's name may take."""
 GUIDE: Style = {"color": "#555555", "linestyle": "--", "lw": 0.9}
-ACCURACY_COLOURS = Normalize(0, 1), "viridis"
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,11 @@ class Panel:
     y: str
     draw: Callable[[Axes, RunResult, Look], Legend]
     note: str = ""
+
+    def name_axes(self, axes: Axes, names: Names) -> None:
+        axes.set(xlabel=names(self.x), ylabel=names(self.y))
+        if is_percent(self.y):
+            scale_axis(axes, "y", self.y)
 
     def obstacle(self, run: RunResult) -> str | None:
         if getattr(run, self.table)[self.column].notna().any():
@@ -93,20 +98,22 @@ def _node_accuracy(axes: Axes, run: RunResult, look: Look) -> Legend:
 
 def _class_accuracy(axes: Axes, run: RunResult, look: Look) -> Legend:
     accuracy = run.classes["accuracy"].to_numpy(float).reshape(len(run.nodes), -1)
-    norm, colours = ACCURACY_COLOURS
-    axes.imshow(accuracy.T, colours, norm, aspect="auto", origin="lower", interpolation="nearest")
+    axes.imshow(accuracy.T, vmin=0, vmax=1, aspect="auto", origin="lower", interpolation="nearest")
     axes.grid(False)
     axes.yaxis.set_major_locator(MaxNLocator(10, integer=True))
     _name_nodes(axes, run.nodes["node"])
     attackers = np.flatnonzero(~run.nodes["honest"].to_numpy(bool))
+    if not len(attackers):
+        # The layout would make room for an empty, unclipped line at the figure's corner.
+        return {}
     axes.plot(
         attackers, np.ones(len(attackers)), **ATTACKER, transform=axes.get_xaxis_transform(), clip_on=False
     )
-    return {"attacker": key(**ATTACKER)} if len(attackers) else {}
+    return {"attacker": key(**ATTACKER)}
 
 
 def accuracy_scale() -> ScalarMappable:
-    return ScalarMappable(*ACCURACY_COLOURS)
+    return ScalarMappable(Normalize(0, 1))
 
 
 def _link_weights(axes: Axes, run: RunResult, look: Look) -> Legend:
@@ -126,9 +133,9 @@ def _estimates(axes: Axes, run: RunResult, look: Look) -> Legend:
     chosen = np.unique(np.linspace(0, len(ranked) - 1, FOLLOWED_LINKS).round().astype(int))
     for shade, link in enumerate(ranked[chosen]):
         rows, colour = links.get_group(link), colormaps["viridis"](shade / FOLLOWED_LINKS)
-        axes.plot(rows["time"], rows["q_hat"], color=colour, lw=1.2, marker="." if len(rows) < 20 else "")
+        axes.plot(rows["time"], rows["q_hat"], color=colour, marker="." if len(rows) < 20 else "")
         axes.plot(rows["time"], rows["delivered"], **Style(GUIDE, color=colour))
-    return {"q_hat": key(color=GUIDE["color"]), "share of chunks delivered so far": key(**GUIDE)}
+    return {"estimate": key(color=GUIDE["color"]), "share of chunks delivered so far": key(**GUIDE)}
 
 
 def _band(axes: Axes, rows: pd.DataFrame, look: Look, columns: tuple[str, str, str], meaning: str) -> Legend:
@@ -164,20 +171,19 @@ def _traffic(axes: Axes, run: RunResult, look: Look) -> Legend:
     return {"bytes delivered": key(color=look.colour, linestyle=":")}
 
 
-NODE, TIME = "Node", name_of("time")
-ACCURACY = Panel("metrics", "accuracy", TIME, name_of("accuracy"), _accuracy)
-LOSS = Panel("metrics", "loss", TIME, name_of("loss"), _loss)
-TRAFFIC = Panel("metrics", "bytes_sent", TIME, name_of("bytes_sent"), _traffic)
-AGES = Panel("metrics", "recent_chunk_aoi", TIME, name_of("recent_chunk_aoi"), _ages)
-INFLUENCE = Panel("nodes", "influence", NODE, "Influence", _influence)
-NODE_ACCURACY = Panel("nodes", "accuracy", NODE, name_of("accuracy"), _node_accuracy)
-CLASS_ACCURACY = Panel("classes", "accuracy", NODE, "Class", _class_accuracy)
-LINK_WEIGHTS = Panel("links", "weight", "Share of chunks delivered", "Link weight", _link_weights)
+ACCURACY = Panel("metrics", "accuracy", "time", "accuracy", _accuracy)
+LOSS = Panel("metrics", "loss", "time", "loss", _loss)
+TRAFFIC = Panel("metrics", "bytes_sent", "time", "bytes_sent", _traffic)
+AGES = Panel("metrics", "recent_chunk_aoi", "time", "recent_chunk_aoi", _ages)
+INFLUENCE = Panel("nodes", "influence", "node", "influence", _influence)
+NODE_ACCURACY = Panel("nodes", "accuracy", "node", "accuracy", _node_accuracy)
+CLASS_ACCURACY = Panel("classes", "accuracy", "node", "class", _class_accuracy)
+LINK_WEIGHTS = Panel("links", "weight", "delivered", "weight", _link_weights)
 ESTIMATES = Panel(
     "link_history",
     "q_hat",
-    TIME,
-    "Link quality",
+    "time",
+    "q_hat",
     _estimates,
     f"Each colour is one of up to {FOLLOWED_LINKS} followed links, from the worst to the best.",
 )
@@ -188,18 +194,22 @@ def plot_run(result: RunResult, folder: Path) -> Path:
     learning = LOSS if ACCURACY.obstacle(result) else ACCURACY
     wanted = learning, AGES, INFLUENCE, LINK_WEIGHTS, NODE_ACCURACY, TRAFFIC
     panels = [panel for panel in wanted if not panel.obstacle(result)][:4]
-    sheet = Sheet([bias_line(result) if panel is INFLUENCE else "" for panel in panels], shared=False)
-    legend: Legend = {}
+    sheet = Sheet([bias_line(result) if panel is INFLUENCE else "" for panel in panels], "page", shared=False)
+    legend, names = Legend(), Names()
     for axes, panel in zip(sheet.axes, panels, strict=True):
         legend |= panel.draw(axes, result, Look.numbered(0))
-        axes.set(xlabel=panel.x, ylabel=panel.y)
-    about = f"{method_of(result)}, {len(result.nodes):,} nodes, seed {result.scenario['seed']}"
-    figure, own = sheet.finish(legend, [f"{about}: {result.summary['status']}."]), OwnFiles(folder, "plot")
+        panel.name_axes(axes, names)
+    method = " + ".join(map(names.value, kinds_of(result)))
+    about = f"{method}, {len(result.nodes):,} nodes, seed {result.scenario['seed']}"
+    figure = sheet.finish(legend.items(), [f"{about}: {result.summary['status']}."])
+    figure.draw_caption()
+    own = OwnFiles(folder, "plot")
     name = own.free_name("plot.png")
     own.replace_all({name: rendered(figure, "png")})
     return folder / name
 
 
-def method_of(run: RunResult) -> str:
+def kinds_of(run: RunResult) -> list[str]:
+    """Those that make up its method."""
     kinds = [run.scenario[section]["kind"] for section in ("aggregator", "compression")]
-    return " + ".join(str(kind) for kind in kinds if kind != "none")
+    return [str(kind) for kind in kinds if kind != "none"]

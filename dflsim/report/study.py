@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 
 from dflsim.errors import InputError, suggestion
-from dflsim.report.panels import method_of
-from dflsim.report.style import Look, label_text
+from dflsim.report.names import Labels, Names, NothingToPlot, label_text, refuse_misspelt, unknown
+from dflsim.report.panels import kinds_of
+from dflsim.report.sheet import Size
+from dflsim.report.style import Look
 from dflsim.results.files import read_table
 from dflsim.results.run import SCENARIO, RunResult
 from dflsim.results.sweep import WITH_RESULTS, Label, SweepResult
@@ -30,14 +32,10 @@ class Setting:
 
     labels: dict[str, Label]
     runs: pd.DataFrame
-
-    @property
-    def title(self) -> str:
-        return "\n".join(f"{axis} = {label_text(label)}" for axis, label in self.labels.items())
-
-    @property
-    def phrase(self) -> str:
-        return self.title.replace("\n", ", ")
+    title: str
+    """For a panel."""
+    phrase: str
+    """For a sentence."""
 
 
 def blank(column: pd.Series) -> pd.Series:
@@ -45,14 +43,25 @@ def blank(column: pd.Series) -> pd.Series:
     return column.isna() | (column == "")
 
 
-def _changes_the_method(sweep: SweepResult, bundle: str) -> bool:
-    """Whether runs that differ only in this bundle differ in aggregator or compression."""
+def is_bundle(axis: str) -> bool:
+    return axis.partition(".")[0] not in Scenario.model_fields
+
+
+def bundle_scenarios(sweep: SweepResult, bundle: str) -> dict[Label, Mapping[str, Any]]:
+    """By label, those of runs that differ only in this bundle."""
     runs = sweep.runs[sweep.runs["status"].isin(WITH_RESULTS)]
     if runs.empty:
-        return False
+        return {}
     groups = runs.groupby([*(axis for axis in sweep.axes if axis != bundle), "seed"], dropna=False)
-    folders = max((group["folder"] for _, group in groups), key=len)
-    scenarios = [read_yaml(sweep.folder / folder / SCENARIO) for folder in folders]
+    most = max((group for _, group in groups), key=len)
+    return {
+        label: read_yaml(sweep.folder / folder / SCENARIO)
+        for label, folder in zip(most[bundle], most["folder"], strict=True)
+    }
+
+
+def _changes_the_method(sweep: SweepResult, bundle: str) -> bool:
+    scenarios = list(bundle_scenarios(sweep, bundle).values())
     return any(each[section] != scenarios[0][section] for each in scenarios for section in METHOD_SECTIONS)
 
 
@@ -62,10 +71,9 @@ def method_axes(sweep: SweepResult) -> list[str]:
     named = [axis for axis in free if isinstance(sweep.axes[axis][0], str)]
 
     def is_method(axis: str) -> bool:
-        section = axis.partition(".")[0]
-        if section in Scenario.model_fields:
-            return section in METHOD_SECTIONS
-        return axis == "method" or _changes_the_method(sweep, axis)
+        if is_bundle(axis):
+            return axis == "method" or _changes_the_method(sweep, axis)
+        return axis.partition(".")[0] in METHOD_SECTIONS
 
     if methods := list(filter(is_method, named)):
         return sorted(methods, key=lambda axis: ("." in axis, axis == "compression"))
@@ -76,8 +84,17 @@ def method_axes(sweep: SweepResult) -> list[str]:
 class Study:
     """A sweep, or a run as a sweep of one. With `all_settings`, runs that `select` passed over count too."""
 
-    def __init__(self, result: Result, where: Where = None, all_settings: bool = False) -> None:
-        self.result, self.where = result, dict(where or {})
+    def __init__(
+        self,
+        result: Result,
+        where: Where = None,
+        size: Size = None,
+        labels: Labels = None,
+        all_settings: bool = False,
+    ) -> None:
+        if not isinstance(result, Result):
+            raise InputError(f"expected a result, as dflsim.load gives it, not a {type(result).__name__}")
+        self.result, self.where, self.size, self.names = result, dict(where or {}), size, Names(labels)
         self.axes: dict[str, list[Label]] = {}
         self.method_axes: list[str] = []
         self.tuned: list[str] = []
@@ -91,7 +108,9 @@ class Study:
                 [figures | {"seed": result.scenario["seed"], "selected": True, "provisional": False}]
             )
         self.conditions = [axis for axis in self.axes if axis not in self.method_axes + self.tuned]
-        self._method = pd.Series([self._method_name(row) for row in runs.to_dict("records")], runs.index)
+        names = [self._method_names(row) for row in runs.to_dict("records")]
+        self._method = pd.Series([name for name, _ in names], runs.index)
+        self.printed = {name: self.names.own.get(name, printed) for name, printed in names}
         # Numbered before any run is filtered out, so that a method looks the same in every slice.
         self.looks = {name: Look.numbered(index) for index, name in enumerate(self._method.unique())}
         self.runs = self._narrowed(runs[runs["selected"]] if self.tuned else runs)
@@ -102,15 +121,33 @@ class Study:
         """As the axis has it: a table may have turned 10 into 10.0."""
         return next((label for label in self.axes[axis] if label == cell), None)
 
-    def _method_name(self, row: Mapping[Any, Any]) -> str:
+    def _method_names(self, row: Mapping[Any, Any]) -> tuple[str, str]:
+        """As the scenario spells it, and as it is printed."""
         if isinstance(self.result, RunResult):
-            return method_of(self.result)
-        parts: list[str] = []
+            kinds = kinds_of(self.result)
+            return " + ".join(kinds), " + ".join(map(self.names.value, kinds))
+        spelt: list[str] = []
+        printed: list[str] = []
         for axis in self.method_axes:
             if (label := self.label(axis, row[axis])) is not None:
-                plain = not parts and "." not in axis and isinstance(label, str)
-                parts.append(str(label) if plain else f"{axis} = {label_text(label)}")
-        return ", ".join(parts) or "as in the scenario"
+                plain = not spelt and "." not in axis and isinstance(label, str)
+                spelt.append(str(label) if plain else f"{axis} = {label_text(label)}")
+                printed.append(self.names.value(label) if plain else self.names.setting(axis, label))
+        return ", ".join(spelt) or "as in the scenario", ", ".join(printed) or "as in the scenario"
+
+    def require_axis(self, axis: str) -> None:
+        if axis not in self.axes:
+            hint = suggestion(axis, self.axes) if self.axes else "there is none"
+            raise InputError(f"'{axis}' is not an axis; {hint}")
+
+    def require(self, metric: str) -> None:
+        refuse_misspelt(metric, self.runs.select_dtypes("number"))
+        if not self.knows(metric):
+            unreached = metric.endswith("_to_target") and metric in self.runs and self.knows("accuracy")
+            raise NothingToPlot("no run reached the target" if unreached else unknown(metric))
+
+    def varies(self, axis: str) -> bool:
+        return self.runs[axis][~blank(self.runs[axis])].nunique() > 1
 
     def _narrowed(self, runs: pd.DataFrame) -> pd.DataFrame:
         choices = self.axes | {"seed": runs["seed"].unique().tolist()}
@@ -137,21 +174,27 @@ class Study:
         """A run to which an axis does not apply, such as a baseline, is at each of that axis's values."""
         axes = self.conditions if axes is None else axes
         found = {}
-        for labels, runs in self._split(self.runs, axes):
+        for labels, runs in self.split(self.runs, axes):
             applied = {axis: label for axis, label in labels.items() if not blank(runs[axis]).all()}
-            found[tuple(runs.index)] = Setting(applied, runs)
+            title = "\n".join(self.names.setting(axis, label) for axis, label in applied.items())
+            found[tuple(runs.index)] = Setting(applied, runs, title, self.names.settings_in_prose(applied))
         return list(found.values())
 
-    def _split(
+    def split(
         self, runs: pd.DataFrame, axes: Sequence[str]
     ) -> Iterator[tuple[dict[str, Label], pd.DataFrame]]:
+        """The runs at each combination of the axes. Lacking an axis of the method is a method of its own."""
         if not axes:
             yield {}, runs
             return
         column = runs[axes[0]]
-        present, everywhere = set(column), blank(column)
-        for label in [label for label in self.axes[axes[0]] if label in present] or [""]:
-            for labels, part in self._split(runs[(column == label) | everywhere], axes[1:]):
+        present, lacks, is_method = set(column), blank(column), axes[0] in self.method_axes
+        values = [label for label in self.axes[axes[0]] if label in present]
+        parts = {label: (column == label) if is_method else (column == label) | lacks for label in values}
+        if not values or (is_method and lacks.any()):
+            parts[""] = lacks
+        for label, chosen in parts.items():
+            for labels, part in self.split(runs[chosen], axes[1:]):
                 yield {axes[0]: label} | labels, part
 
     def metrics(self, runs: pd.DataFrame) -> list[pd.DataFrame]:

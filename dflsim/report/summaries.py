@@ -7,15 +7,24 @@ import numpy as np
 import pandas as pd
 
 from dflsim.report.facets import shortfall
+from dflsim.report.names import Notation, NothingToPlot, unknown
 from dflsim.report.statistics import LEVEL, mean_over_seeds, paired_difference
 from dflsim.report.study import Study, blank, finals
-from dflsim.report.style import NothingToPlot, unknown
+from dflsim.report.tables import Cell, Column, Table
 from dflsim.results.run import RunResult
 from dflsim.results.sweep import SweepResult
 
 TARGETS = ("time_to_target", "rounds_to_target", "bytes_to_target")
-FIGURES = ("accuracy", "loss", "auc", "bias", "consensus_distance", "chunk_aoi", "bytes_sent", *TARGETS)
+LEADING = ("accuracy", "loss", "auc", "bias", "consensus_distance", "chunk_aoi", "bytes_sent", *TARGETS)
+BOOKKEEPING = ("seed", "time", "round", "activations", "parameters", "wall_seconds")
+MOST_LINKS = 10
 MOST_PAIRS = 5000
+
+
+def figures_of(study: Study) -> list[str]:
+    """Each figure that some run knows, users' own included."""
+    columns = dict.fromkeys([*LEADING, *study.runs.select_dtypes("number")])
+    return [name for name in columns if study.knows(name) and name not in (*BOOKKEEPING, *study.axes)]
 
 
 def _labels(study: Study, runs: pd.DataFrame, axes: list[str]) -> dict[str, Any]:
@@ -37,7 +46,7 @@ def _cells(study: Study) -> list[pd.DataFrame]:
 
 def means(study: Study) -> pd.DataFrame:
     """A row for each combination of the axes."""
-    rows, figures = [], list(filter(study.knows, FIGURES))
+    rows, figures = [], figures_of(study)
     for runs in _cells(study):
         complete = int((runs["status"] == "complete").sum())
         row = _labels(study, runs, list(study.axes))
@@ -85,6 +94,50 @@ def differences(study: Study) -> pd.DataFrame:
     return pd.DataFrame(rows).drop_duplicates()
 
 
+def differences_table(study: Study, most_unsorted: int) -> Table:
+    frame, metric, names = differences(study), study.headline, study.names
+    column, caption = f"{metric} difference", ""
+    if len(frame) > most_unsorted:
+        frame = frame.sort_values(column, key=abs, ascending=False, kind="stable")
+        caption = "The largest differences come first."
+    rows = []
+    for row in frame.to_dict("records"):
+        value, labels = row[column], [study.label(axis, row[axis]) for axis in study.conditions]
+        mark = "‡" if row.get("choice by select") == "provisional" else ""
+        seeds = row["paired seeds"]
+        texts = [
+            *("" if label is None else names.value(label) for label in labels),
+            *(study.printed[row[side]] for side in ("this method", "minus that")),
+            Notation.of(metric, value)(value, row[f"{LEVEL:.0%} high"] - value) + mark,
+            f"{seeds} of {seeds + row['unpaired seeds']}",
+        ]
+        rows.append(list(map(Cell, texts)))
+    if study.is_provisional(study.runs):
+        caption += " ‡ rests on a provisional choice."
+    stub = [*map(Column, map(names, study.conditions)), Column("This method"), Column("Minus that")]
+    figures = [Column(names(metric).replace("(%)", "(points)"), True), Column("Paired seeds", True)]
+    return Table(stub + figures, rows, frame, len(stub), caption.strip())
+
+
+def nodes(run: RunResult) -> Table:
+    frame = run.nodes.dropna(axis=1, how="all")
+    for column in ("accuracy", "influence"):
+        if column in frame:
+            return Table.of(
+                frame.sort_values(column, kind="stable"), caption=f"The lowest {column} is first."
+            )
+    return Table.of(frame)
+
+
+def stalest_links(run: RunResult) -> Table:
+    frame = run.links.dropna(axis=1, how="all")
+    if "mean_aoi" not in frame:
+        raise NothingToPlot(unknown("mean_aoi"))
+    age = "chunk_aoi" if "chunk_aoi" in frame else "mean_aoi"
+    stalest = frame.sort_values(age, ascending=False, kind="stable").head(MOST_LINKS)
+    return Table.of(stalest, 2, f"The {len(stalest)} of {len(frame):,} links with the highest {age}.")
+
+
 def chosen(sweep: SweepResult, study: Study) -> pd.DataFrame:
     """What `select` chose, and whether a better value may lie outside those that were tried."""
     rows, numeric = [], [axis for axis in study.tuned if not isinstance(study.axes[axis][0], str)]
@@ -97,13 +150,21 @@ def chosen(sweep: SweepResult, study: Study) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def unfinished(sweep: SweepResult) -> pd.DataFrame:
+def chosen_table(sweep: SweepResult, study: Study) -> Table:
+    return Table.of(chosen(sweep, study), len(study.axes))
+
+
+def unfinished(sweep: SweepResult) -> Table:
+    """Those that only wait come last."""
     runs = sweep.runs[sweep.runs["status"] != "complete"]
-    return runs[[*sweep.axes, "seed", "status", *["selected"] * bool(sweep.tuned), "error", "folder"]]
+    runs = runs.sort_values("status", key=lambda status: status == "pending", kind="stable")
+    columns = [*sweep.axes, "seed", "status", *["selected"] * bool(sweep.tuned), "error", "folder"]
+    return Table.of(runs[columns], len(sweep.axes) + 1)
 
 
 def stored_warnings(sweep: SweepResult) -> pd.DataFrame:
-    return pd.DataFrame({"runs": list(sweep.warnings.values()), "warning": list(sweep.warnings)})
+    frame = pd.DataFrame({"runs": list(sweep.warnings.values()), "warning": list(sweep.warnings)})
+    return frame.sort_values("runs", ascending=False, kind="stable")
 
 
 def run_summary(run: RunResult) -> pd.DataFrame:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 from warnings import warn
@@ -64,6 +65,31 @@ class SweepResult:
         result = RunResult.load(self.folder / entry["folder"])
         result.show_warnings()
         return result
+
+    @cached_property
+    def nodes(self) -> pd.DataFrame:
+        """The nodes of all runs that have results, after each axis, `seed`, `status` and `selected`."""
+        return self._joined("nodes")
+
+    @cached_property
+    def links(self) -> pd.DataFrame:
+        """The links of all runs, as `nodes` has their nodes."""
+        return self._joined("links")
+
+    @cached_property
+    def metrics(self) -> pd.DataFrame:
+        """The evaluations of all runs, as `nodes` has their nodes."""
+        return self._joined("metrics")
+
+    def _joined(self, name: str) -> pd.DataFrame:
+        runs = self.runs[self.runs["status"].isin(WITH_RESULTS)]
+        labels = runs[[*self.axes, "seed", "status", "selected"]]
+        tables = [getattr(RunResult.load(self.folder / folder), name) for folder in runs["folder"]]
+        if not tables:
+            return labels
+        repeated = labels.loc[labels.index.repeat(list(map(len, tables)))].reset_index(drop=True)
+        rows = pd.concat(tables, ignore_index=True)
+        return repeated.merge(rows, left_index=True, right_index=True, suffixes=("_axis", ""))
 
     def caveats(self) -> list[str]:
         """What anyone who reads the sweep's figures must know."""
