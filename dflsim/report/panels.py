@@ -144,7 +144,7 @@ def _band(axes: Axes, rows: pd.DataFrame, look: Look, columns: tuple[str, str, s
     if (low == high).all():
         return {}
     axes.fill_between(rows["time"], low, high, color=look.colour, alpha=0.18, lw=0)
-    return {meaning: key(color=GUIDE["color"], alpha=0.25, lw=7)}
+    return {meaning: key(color=GUIDE["color"], alpha=0.25, lw=7, solid_capstyle="butt")}
 
 
 def _ages(axes: Axes, run: RunResult, look: Look) -> Legend:
