@@ -1,5 +1,7 @@
 """Influence and link weights, and what a run without training knows."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -68,6 +70,61 @@ def test_influence_equals_unit_updates_pushed_through_the_real_mixes(method):
     assert result.summary["update_gain"] == pytest.approx(gain, rel=1e-4)
 
 
+class FixedUpdates(dflsim.Dataset):
+    """Every step of node i adds row i to the `Accumulator`."""
+
+    rows: list[list[float]]
+
+    def load(self, seed, nodes, root):
+        targets, inputs = np.array(self.rows, np.float32), np.zeros((nodes, 1), np.float32)
+        return Data(inputs, targets, inputs, targets, owners=np.arange(nodes))
+
+
+def sparse(kind, feedback="sapef", ratio=0.25):
+    return {"compression": {"kind": kind, "ratio": ratio, "feedback": feedback}}
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        GOSSIP | sparse("topk"),
+        GOSSIP | sparse("topk", "none") | {"aggregator": "fixed_mix", "ties": "together"},
+        GOSSIP | sparse("topk", {"residual": "leak", "alpha": {"linear": [0.2, 1]}}),
+        GOSSIP | sparse("randk", "ef", 0.5) | {"attack": {"kind": "label_flip", "nodes": [1]}},
+        SERVER | sparse("topk", {"residual": "leak"}),
+        SERVER | sparse("randk") | {"aggregator": {"kind": "fedavg", "average": "senders"}},
+    ],
+    ids=["sapef", "no feedback", "leak", "attacker", "server", "senders"],
+)
+def test_sparse_influence_equals_unit_updates_with_the_choices_held_fixed(method, monkeypatch):
+    def with_updates(rows):
+        keys = {"data": {"dataset": FixedUpdates(rows=rows.tolist())}, "model": Accumulator()}
+        keys |= {"channel": {"loss": 0.3, "chunk_bytes": 16}, "train": {"lr": 1, "steps": 1}}
+        return final_models(HARSH | method | keys | {"eval": {"every": 2}})
+
+    choices, choose = [], dflsim.Sparsifier.choose
+    monkeypatch.setattr(
+        dflsim.Sparsifier, "choose", lambda *given: choices.append(choose(*given)) or choices[-1]
+    )
+    result, _ = with_updates(np.random.default_rng(0).normal(size=(NODES, NODES * CHUNKS)))
+    replayed, honest = itertools.cycle(choices), result.nodes["honest"].to_numpy()
+    monkeypatch.setattr(dflsim.Sparsifier, "choose", lambda *_: next(replayed))
+    units = np.eye(NODES)[:, :, None].repeat(NODES * CHUNKS, 2) * np.where(honest, 1, -1)[:, None]
+    weights = np.array([with_updates(rows)[1][honest].mean() for rows in units])
+
+    np.testing.assert_allclose(result.nodes["influence"], weights / weights.sum(), rtol=1e-4)
+    gain = weights.sum() / result.summary["activations"] * NODES
+    assert result.summary["update_gain"] == pytest.approx(gain, rel=1e-4)
+
+
+def test_a_sample_of_coordinates_is_close_to_all_of_them():
+    scenario = vectors(4000) | sparse("randk", ratio=0.1) | {"topology": {"nodes": 6}, "duration": 30}
+    scenario |= {"nodes": {"period": {"choice": [0.5, 2]}}, "channel": {"loss": 0.3, "chunk_bytes": 100}}
+    sampled, exact = (simulate(scenario | {"record": {"influence_chunks": count}}) for count in (16, 200))
+    assert 0 < np.abs(sampled.nodes["influence"] - exact.nodes["influence"]).sum() / 2 < 0.03
+    assert sampled.summary["update_gain"] == pytest.approx(exact.summary["update_gain"], rel=0.05)
+
+
 def test_nodes_that_never_mix_count_by_their_steps():
     scenario = {"topology": {"nodes": 2}, "nodes": {"period": [1, 3]}, "aggregator": "local", "duration": 30}
     result = simulate(scenario)
@@ -105,6 +162,10 @@ def test_models_settle_where_influence_says():
     [
         {"aggregator": "median"},
         {"compression": "topk"},
+        {"compression": "randk", "aggregator": "median"},
+        {"compression": "randk", "aggregator": "choco"},
+        {"compression": "randk", "attack": "sign_flip"},
+        {"compression": "randk", "record": {"influence_chunks": 0}},
         {"attack": "sign_flip"},
         {"aggregator": "choco", "compression": "sign"},
         {"record": {"influence_chunks": 0}},
@@ -135,7 +196,8 @@ def test_a_run_without_training_has_the_same_network_figures(keys, unknown):
     assert trained.links["chunk_aoi"].notna().all()
     assert untrained.links[unknown].isna().all(axis=None)
     pd.testing.assert_frame_equal(trained.links.drop(columns=unknown), untrained.links.drop(columns=unknown))
-    np.testing.assert_allclose(trained.nodes["influence"], untrained.nodes["influence"])
+    expected = np.nan if "chunk_aoi" in unknown else trained.nodes["influence"]
+    np.testing.assert_allclose(untrained.nodes["influence"], expected)
     for name, column in untrained.metrics.items():
         if name.startswith(("accuracy", "loss", "consensus")) or (
             "chunk_aoi" in name and "chunk_aoi" in unknown

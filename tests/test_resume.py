@@ -65,6 +65,7 @@ def constant_checkpoints(monkeypatch):
     [
         GOSSIP,
         GOSSIP | {"compression": "topk", "eval": {"every": 2, "mismatch": True}, "attack": "alie"},
+        GOSSIP | {"compression": "topk"},
         GOSSIP | {"aggregator": "choco", "compression": "qsgd"},
         GOSSIP | {"aggregator": "swift", "train": {"momentum": 0.9}, "compute": {"batched": False}},
         GOSSIP | {"aggregator": "robust_push_sum"},
@@ -98,7 +99,8 @@ def test_resuming_twice_between_evaluations(tmp_path, keys):
     first = dflsim.load(tmp_path).summary["activations"]
     interrupt(scenario, tmp_path, 1)
     assert first < dflsim.load(tmp_path).summary["activations"] < 7 * 80
-    assert_same(run(scenario, tmp_path), run(scenario))
+    assert_same(resumed := run(scenario, tmp_path), run(scenario))
+    assert resumed.summary["bias"] > 0
 
 
 def test_a_resumed_run_does_not_repeat_its_evaluations(tmp_path, capsys):

@@ -32,6 +32,34 @@ OWN_STATE = State("own state", 0)
 """A function that declares this gets a list under its name: for each owner, a dict to keep tensors in."""
 
 
+@dataclass(frozen=True)
+class Sends:
+    """Adds end - start to a share of the unsent updates, and moves the chosen coordinates into a packet.
+
+    The share is the first argument, and the start and the end of the training are the last two.
+    """
+
+    remembers: bool
+    """Whether what is not chosen stays unsent. Otherwise it is lost."""
+    absolute: bool
+    """Whether the packet also holds the owner's model."""
+
+
+@dataclass(frozen=True)
+class Merges:
+    """Moves the owner's model by gain * sum a change / max(1, sum a), over the entries that arrived."""
+
+    absolute: bool
+    """Whether a packet's change is its value less the model's."""
+    gain: float = 1.0
+    has_divisor: bool = False
+    """Whether a number among the arguments, which is at least sum a, stands in for that sum."""
+
+
+class Aside:
+    """Decides where training starts or which coordinates are chosen, and passes no update on."""
+
+
 @dataclass(frozen=True, eq=False)
 class Function:
     """`run(state, *arguments)` returns the state that has changed, and a value for each of `outputs`.
@@ -53,6 +81,8 @@ class Function:
     outputs: Sequence[Form] = ()
     state: Sequence[State] = ()
     scope: Scope = "node"
+    effect: Sends | Merges | Aside | None = None
+    """What it does with local updates under sparse messages. Without this, influence is unknown."""
 
 
 class Entries(NamedTuple):

@@ -15,6 +15,7 @@ from dflsim.core.window import Window
 from dflsim.engine.simulation import Simulation
 from dflsim.measure.influence import Influence
 from dflsim.measure.link_weights import mixed_shares
+from dflsim.measure.sparse_influence import SparseInfluence
 from dflsim.measure.traffic import Floats, Traffic, share
 from dflsim.scenario.schema import Scenario
 
@@ -32,8 +33,13 @@ class Recorder:
         self._network, self._with_server = simulation.network, scenario.server is not None
         self._names = np.array(self._network.graph.names, object)
         links, record = len(simulation.links), scenario.record
-        self.traffic = Traffic(links, scenario.framing(layout))
-        self.influence = Influence(layout, self._network.node_count, record.influence_chunks, scenario.seed)
+        framing = scenario.framing(layout)
+        self.traffic = Traffic(links, framing)
+        sampling = self._network.node_count, record.influence_chunks, scenario.seed
+        self.influence = (
+            SparseInfluence(layout, framing, *sampling) if framing.sparse else Influence(layout, *sampling)
+        )
+        self.choices = self.influence.choices if isinstance(self.influence, SparseInfluence) else None
         self._shares = np.zeros(links)
         self._followed = np.sort(stream(scenario.seed, "followed links").permutation(links)[: record.links])
         self._history: list[tuple[float, list[Floats]]] = []
@@ -102,11 +108,14 @@ class Recorder:
         """What evaluations have left behind. A replay cannot redo it: sparse ages come from the compute."""
         times = [time for time, _ in self._history]
         arrays = np.array(times), np.array([columns for _, columns in self._history]), self._area
-        return dict(zip(("times", "history", "area"), map(torch.from_numpy, arrays), strict=True))
+        memory = dict(zip(("times", "history", "area"), map(torch.from_numpy, arrays), strict=True))
+        return memory | (self.choices.memory() if self.choices else {})
 
     def resume(self, memory: Tensors) -> None:
         times, history, self._area = (memory[name].cpu().numpy() for name in ("times", "history", "area"))
         self._history = list(zip(times.tolist(), map(list, history), strict=True))
+        if self.choices:
+            self.choices.resume(memory)
 
     def _ends(self, links: Any) -> dict[str, Any]:
         graph = self._network.graph

@@ -151,7 +151,10 @@ class Run:
         window = self._program.cut()
         self.recorder.observe(window)
         if compute and self._executor is not None:
-            self._executor.run(window)
+            choices = self.recorder.choices
+            self._executor.run(choices.keeping_unread(window) if choices else window)
+            if choices:
+                choices.observe(self.store, self._threads)
             if self._coordinates is not None:
                 self._coordinates.observe(packets)
 
@@ -197,7 +200,8 @@ class Run:
             restore(tensors, self.store, self._program)
         except (KeyError, ValueError):
             raise checkpoints.unusable(ELSEWHERE) from None
-        self.recorder.resume({name: tensors[f"recorder/{name}"].clone() for name in self.recorder.memory()})
+        remembered = [key for key in tensors if key.startswith("recorder/")]
+        self.recorder.resume({key.removeprefix("recorder/"): tensors[key].clone() for key in remembered})
         self._rows, self._by_node = saved["rows"], saved["by_node"]
 
     def _search_for(self, events_hash: str) -> dict[str, Any]:

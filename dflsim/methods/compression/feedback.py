@@ -12,7 +12,7 @@ from torch import Tensor
 
 from dflsim.components import Component
 from dflsim.core.framing import Layout
-from dflsim.core.functions import Function, State, Tensors
+from dflsim.core.functions import Aside, Function, State, Tensors
 from dflsim.core.node import Node
 from dflsim.core.operations import Version
 from dflsim.methods.compression.packets import with_statistics
@@ -47,7 +47,9 @@ class Residuals:
         self._feedback, self._parameters = feedback, layout.parameters
         self.state = [State(RESIDUAL, layout.parameters)] if feedback.remembers else []
         """What a function that calls `update` must declare."""
-        self._looking_ahead = Function("starting model", self._look_ahead, [layout.dense.form], self.state)
+        self._looking_ahead = Function(
+            "starting model", self._look_ahead, [layout.dense.form], self.state, effect=Aside()
+        )
 
     def start(self, node: Node, model: Version) -> Version:
         """Where local training starts."""

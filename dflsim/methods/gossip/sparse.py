@@ -15,7 +15,7 @@ from typing import ClassVar, TypeVar
 from pydantic import Field
 from torch import Tensor
 
-from dflsim.core.functions import Entries, Function, State, Tensors
+from dflsim.core.functions import Aside, Entries, Function, Sends, State, Tensors
 from dflsim.core.messages import Message, Payload
 from dflsim.core.node import Node
 from dflsim.core.noise import Noise
@@ -53,9 +53,10 @@ class SparseSteps:
         assert isinstance(setup.compressor, Sparsifier)
         self._sparsifier, self._parameters = setup.compressor, setup.program.layout.parameters
         self.residuals, sent = Residuals(setup.feedback, setup.program.layout), State(SENT, self._parameters)
-        self.begin = Function("first model", self._begin, state=[sent])
+        self.begin = Function("first model", self._begin, state=[sent], effect=Aside())
         state, packet = [sent, *self.residuals.state], setup.framing.form
-        self.encode = Function("offer", self._encode, [packet], state)
+        effect = Sends(setup.feedback.remembers, absolute=True)
+        self.encode = Function("offer", self._encode, [packet], state, effect=effect)
         self.encode_with_lie = Function("offer", self._encode, [packet, packet], state)
 
     def _begin(self, _: Tensors, models: Tensor) -> tuple[Tensors, list[Entries]]:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from torch import Tensor
 
-from dflsim.core.functions import LINK_SHARES, Arrivals, Function, Tensors
+from dflsim.core.functions import LINK_SHARES, Arrivals, Function, Merges, Tensors
 from dflsim.core.messages import Message, Payload
 from dflsim.core.node import Node
 from dflsim.core.operations import Part, Received, Version
@@ -53,10 +53,8 @@ class WeightingRule(InboxRule):
 
     def agents(self, setup: Setup) -> Sequence[Agent]:
         if setup.framing.sparse:
-            steps, blending = (
-                SparseSteps(setup),
-                Function("blended model", _blend_offers, [setup.program.model_form]),
-            )
+            steps, form = SparseSteps(setup), setup.program.model_form
+            blending = Function("blended model", _blend_offers, [form], effect=Merges(absolute=True))
             return [SparseWeightingAgent(self, setup, node, steps, blending) for node in setup.nodes]
         return [DenseAgent(self, node, setup.initial[node.index]) for node in setup.nodes]
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dflsim.core.framing import unpack
-from dflsim.core.functions import Arrivals, Entries, Function, Tensors
+from dflsim.core.functions import Arrivals, Entries, Function, Merges, Sends, Tensors
 from dflsim.core.messages import Message, Payload
 from dflsim.core.node import Node
 from dflsim.core.noise import Noise
@@ -82,9 +82,13 @@ class CompressedRounds(Coordinator):
         super().__init__(setup)
         self._fedavg, self._parameters = fedavg, self.program.layout.parameters
         self._residuals = Residuals(setup.feedback, self.program.layout)
-        self._encoding = Function("update", self._encode, [setup.framing.form], self._residuals.state)
+        sends = Sends(setup.feedback.remembers, absolute=False)
+        merges = Merges(absolute=False, gain=setup.server_lr, has_divisor=fedavg.average == "participants")
+        self._encoding = Function(
+            "update", self._encode, [setup.framing.form], self._residuals.state, effect=sends
+        )
         self._descending = Function(
-            "server's model", self._descend, [self.program.model_form], scope="server"
+            "server's model", self._descend, [self.program.model_form], scope="server", effect=merges
         )
         self._total_weight = 0.0
 
