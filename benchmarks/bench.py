@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import dflsim
+from benchmarks import card_work
 from benchmarks.features import SIZES, delivery_trace, features
 from benchmarks.measuring import (
     WORKLOADS,
@@ -148,6 +149,7 @@ TABLES: dict[str, tuple[list[str], Callable[[], Rows]]] = {
     "small": (FEATURE_COLUMNS, partial(feature_rows, "small")),
     "large": (FEATURE_COLUMNS, partial(feature_rows, "large")),
     "scaling": (["Network", "Trains", "Steps", "Seconds", "Steps a second", "Peak GB"], scaling),
+    "card": (card_work.COLUMNS, card_work.card_rows),
     "commands": (["Task", "API s", "Whole command s"], commands),
 }
 

@@ -33,12 +33,13 @@ AGREEMENTS: dict[str, tuple[str, dict[str, Any]]] = {
     ),
     "adam": ("mlp", SHORT | {"train.optimizer": "adam", "train.lr": 0.001}),
     **{name: ("swarm", SHORT | {"aggregator": name}) for name in ("swift", "robust_push_sum", "median")},
+    "choco": ("swarm", SHORT | {"aggregator": "choco", "compression": "qsgd"}),
     "scaffold": ("swarm", {"aggregator": "scaffold", **ROUNDS}),
 }
 
 
-def with_graphs(scenario: dflsim.Scenario) -> dflsim.Scenario:
-    return load_scenario(scenario, {"compute.cuda_graphs": True})
+def without_and_with_graphs(scenario: dflsim.Scenario) -> list[dflsim.Scenario]:
+    return [load_scenario(scenario, {"compute.cuda_graphs": graphs}) for graphs in (False, True)]
 
 
 def movement(scenario: dflsim.Scenario, device: str) -> torch.Tensor:
@@ -56,10 +57,9 @@ def agreement(device: str) -> Iterator[list[Any]]:
     for name, arguments in AGREEMENTS.items():
         scenario = workload(*arguments)
         expected = movement(scenario, "cpu")
-        batched = load_scenario(scenario, {"compute.batched": True})
         errors = [
             float((movement(each, device) - expected).norm() / expected.norm())
-            for each in (batched, with_graphs(batched))
+            for each in without_and_with_graphs(scenario)
         ]
         yield [
             name,
@@ -75,7 +75,7 @@ def speed(device: str) -> Iterator[list[Any]]:
         baseline(workload(name, {"duration": 2}), device)
         plain = baseline(scenario, device)["wall_seconds"]
         eager, graphs = (
-            simulate(each, device=device)["wall_seconds"] for each in (scenario, with_graphs(scenario))
+            simulate(each, device=device)["wall_seconds"] for each in without_and_with_graphs(scenario)
         )
         yield [name, plain, eager, plain / eager, graphs, plain / graphs]
 

@@ -13,6 +13,7 @@ from torch import Tensor, fx
 from dflsim.compute.tracing.interpreter import interpreted
 from dflsim.compute.tracing.pooling import rewrite_pooling
 from dflsim.compute.tracing.recording import Recording, aten
+from dflsim.core import devices
 
 LEAST_ONEDNN_PRODUCTS = 2**21
 """Multiplications in a matrix product from which oneDNN's set-up time pays off."""
@@ -29,13 +30,13 @@ NEED_PLAIN_LAYOUT = (aten.native_group_norm.default, aten.native_group_norm_back
 
 
 def as_recorded(recording: Recording) -> Callable[..., Any]:
-    fast = interpreted(recording.graph, recording.constants) if recording.device.type == "cpu" else None
+    fast = interpreted(recording.graph, recording.constants) if devices.is_host(recording.device) else None
     return fast or _compile(_copy(recording.graph), recording)
 
 
 def for_one_node(recording: Recording) -> Callable[..., Any]:
     """Its inputs must be contiguous."""
-    if recording.device.type != "cpu":
+    if not devices.is_host(recording.device):
         return as_recorded(recording)
     graph = _copy(recording.graph)
     if _layout_is_free(graph) and any(node.target is aten.convolution.default for node in graph.nodes):
@@ -112,7 +113,7 @@ def for_many_nodes(recording: Recording, shared: range, buffers: range) -> Calla
         if by_node.intersection(node.all_input_nodes):
             by_node.add(node)
     _loosen_views(graph)
-    for node, (rows, _, columns) in _products(graph) if recording.device.type == "cpu" else ():
+    for node, (rows, _, columns) in _products(graph) if devices.is_host(recording.device) else ():
         left, right = node.args[-2:]
         if HAS_ONEDNN and shared and left not in by_node and right in by_node:
             _replace_product(node, _linear_on_shared_rows)
