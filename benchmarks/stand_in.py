@@ -1,7 +1,9 @@
 """Runs the path that CUDA takes on a CPU, so that it can be tested and its work counted with no GPU."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import torch
@@ -29,7 +31,9 @@ def stand_in_card(card_bytes: int = CARD_BYTES, graph: Callable[..., object] = r
     replacements = {
         "dflsim.runner.running.Device": _Card(card_bytes),
         "dflsim.core.devices.is_host": lambda _: False,
-        "dflsim.compute.capture.cuda_graph": lambda: graph,
+        "dflsim.compute.capture.Lane": partial(
+            SimpleNamespace, capture=graph, branch=nullcontext, join=nullcontext
+        ),
     }
     with ExitStack() as stack:
         for target, replacement in replacements.items():

@@ -138,8 +138,9 @@ def test_the_cards_plan_gives_the_cpus_models(overrides):
         assert found.result.summary[figure] == pytest.approx(expected.result.summary[figure])
 
 
-def test_graphs_of_several_sizes_replay_noise_batch_norm_and_short_batches():
-    graphs, overrides = [], NOISY | {"train.momentum": 0.9, "train.lr": 0.02}
+@pytest.mark.parametrize("batched", [True, False])
+def test_graphs_replay_noise_batch_norm_and_short_batches(batched):
+    graphs, overrides = [], NOISY | {"train.momentum": 0.9, "train.lr": 0.02, "compute.batched": batched}
     with stand_in_card(graph=lambda call: graphs.append(call) or repeating(call)):
         found = run(GOSSIP, overrides).history
     torch.testing.assert_close(found, run(GOSSIP, overrides).history, atol=1e-4, rtol=1e-4)
@@ -183,7 +184,8 @@ def test_a_function_that_differs_from_the_cpus_stops_the_run():
 
 
 def test_a_few_graph_sizes_serve_every_wave():
-    sizes = [capture.GraphCaptures(repeating)._capacity(nodes) for nodes in range(1, 1025)]
+    with stand_in_card():
+        sizes = list(map(capture.WaveGraphs()._capacity, range(1, 1025)))
     assert all(nodes <= size <= 1.5 * nodes for nodes, size in enumerate(sizes, 1))
     assert len(set(sizes)) <= 2 * math.log2(1024)
 

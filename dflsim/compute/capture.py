@@ -4,7 +4,8 @@ On a card that is a CUDA graph, which turns many launches into one. On a CPU it 
 interpreter, which holds no GIL. Each capture is compared with the uncaptured call before it is used.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -22,12 +23,20 @@ MOST_CAPTURED_STEPS = 64
 Call = Callable[[Tensors], Tensors]
 """Its tensors have a row for each node. It may change them in place."""
 
-Graph = Callable[[Callable[[], Tensors]], tuple[Callable[[], None], Tensors]]
-"""From a call to a function that repeats it, and the tensors in which each repeat leaves its results."""
+LANES = 8
+"""Streams for nodes that train side by side."""
 
 
 def _copies(tensors: Tensors) -> Tensors:
     return {name: tensor.clone() for name, tensor in tensors.items()}
+
+
+def _nodes(tensors: Tensors) -> int:
+    return len(next(iter(tensors.values())))
+
+
+def _row(tensors: Tensors, node: int) -> Tensors:
+    return {name: tensor[node : node + 1] for name, tensor in tensors.items()}
 
 
 class Captures:
@@ -36,7 +45,7 @@ class Captures:
 
     def call(self, key: Hashable, function: Call, given: Tensors) -> Tensors:
         """What `function` gives, until the next call. Functions with equal keys must do the same."""
-        key = key, tuple(given), self._capacity(len(next(iter(given.values()))))
+        key = key, tuple(given), self._capacity(_nodes(given))
         if key not in self._calls:
             with GLOBAL_STATE:
                 if key not in self._calls:
@@ -73,12 +82,58 @@ class Captures:
         return lambda given: dict(zip(names, recorded(*given.values()), strict=True))
 
 
-class GraphCaptures(Captures):
-    """A graph reads and writes fixed memory, so arguments are copied in. Its spare rows train for nothing."""
+class Lane:
+    """A CUDA stream, with the memory and the libraries' scratch space of the graphs that it captures."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self) -> None:
+        # Its graphs can share memory, because each result is copied out before the next replay.
+        self._stream, self._pool = torch.cuda.Stream(), torch.cuda.graph_pool_handle()
+
+    @contextmanager
+    def branch(self) -> Iterator[None]:
+        """Calls inside it follow all earlier ones, and may overlap with later ones until `join`."""
+        self._stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._stream):
+            yield
+
+    def join(self) -> None:
+        torch.cuda.current_stream().wait_stream(self._stream)
+
+    def capture(self, call: Callable[[], Tensors]) -> tuple[Callable[[], None], Tensors]:
+        """A function that repeats the call, and the tensors in which each repeat leaves its results."""
+        graph = torch.cuda.CUDAGraph()
+        with self.branch():
+            # Libraries set themselves up in the first call, which must not be captured.
+            call()
+            graph.capture_begin(self._pool, capture_error_mode="thread_local")
+            try:
+                results = call()
+            finally:
+                graph.capture_end()
+        self.join()
+        return graph.replay, results
+
+
+def _graph(lane: Lane, function: Call, examples: Tensors, capacity: int) -> Call:
+    """A graph reads and writes fixed memory, so arguments are copied in. Its spare rows train for nothing."""
+    fixed = {name: each[:1].repeat_interleave(capacity, 0) for name, each in examples.items()}
+    replay, results = lane.capture(lambda: function(fixed))
+
+    def call(given: Tensors) -> Tensors:
+        nodes = _nodes(given)
+        torch._foreach_copy_([each[:nodes] for each in fixed.values()], list(given.values()))
+        replay()
+        return {name: each[:nodes] for name, each in results.items()}
+
+    return call
+
+
+class WaveGraphs(Captures):
+    """A graph trains a whole wave."""
+
+    def __init__(self) -> None:
         super().__init__()
-        self._graph = graph
+        self._lane = Lane()
 
     def _capacity(self, nodes: int) -> int:
         """The next of 1, 2, 3, 4, 6, 8, 12, ..., so that a few graphs serve waves of every size."""
@@ -86,45 +141,43 @@ class GraphCaptures(Captures):
         return power * 3 // 4 if nodes <= power * 3 // 4 else power
 
     def _capture(self, function: Call, examples: Tensors) -> Call:
-        capacity = self._capacity(len(next(iter(examples.values()))))
-        fixed = {name: each[:1].repeat_interleave(capacity, 0) for name, each in examples.items()}
-        replay, results = self._graph(lambda: function(fixed))
+        return _graph(self._lane, function, examples, self._capacity(_nodes(examples)))
+
+
+class NodeGraphs(Captures):
+    """A graph trains one node, and a wave's nodes are dealt out to several lanes."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._lanes = [Lane() for _ in range(LANES)]
+
+    def _capacity(self, nodes: int) -> int:
+        return 1
+
+    def _capture(self, function: Call, examples: Tensors) -> Call:
+        graphs = [_graph(lane, function, examples, 1) for lane in self._lanes]
+        shapes = graphs[0](_row(examples, 0))
 
         def call(given: Tensors) -> Tensors:
-            nodes = len(next(iter(given.values())))
-            torch._foreach_copy_([each[:nodes] for each in fixed.values()], list(given.values()))
-            replay()
-            return {name: each[:nodes] for name, each in results.items()}
+            nodes = _nodes(given)
+            results = {name: each.new_empty(nodes, *each.shape[1:]) for name, each in shapes.items()}
+            for first, (lane, graph) in enumerate(zip(self._lanes[:nodes], graphs, strict=False)):
+                with lane.branch():
+                    for node in range(first, nodes, len(graphs)):
+                        found = graph(_row(given, node))
+                        torch._foreach_copy_(list(_row(results, node).values()), list(found.values()))
+            for lane in self._lanes[:nodes]:
+                lane.join()
+            return results
 
         return call
 
 
-def cuda_graph() -> Graph:
-    # Graphs can share memory, because each result is copied out before the next replay.
-    pool, side = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
-
-    def capture(call: Callable[[], Tensors]) -> tuple[Callable[[], None], Tensors]:
-        # Libraries set themselves up in the first calls, which must not be captured.
-        side.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(side):
-            call()
-            call()
-        torch.cuda.current_stream().wait_stream(side)
-        graph = torch.cuda.CUDAGraph()
-        # The outer context restores the stream, which the inner one fails to do when a capture breaks.
-        with (
-            torch.cuda.stream(torch.cuda.current_stream()),
-            torch.cuda.graph(graph, pool=pool, capture_error_mode="thread_local"),
-        ):
-            results = call()
-        return graph.replay, results
-
-    return capture
-
-
-def captures_for(device: Device, steps: int, graphs: bool) -> Captures | None:
+def captures_for(device: Device, steps: int, graphs: bool, batched: bool) -> Captures | None:
     if steps > MOST_CAPTURED_STEPS:
         return None
     if not device.is_card:
         return Captures()
-    return GraphCaptures(cuda_graph()) if graphs else None
+    if not graphs:
+        return None
+    return WaveGraphs() if batched else NodeGraphs()

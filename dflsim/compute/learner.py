@@ -84,7 +84,7 @@ class Learner:
         )
         batched = self._training.kernel.many is not None
         kernels.batches = lambda _: batched
-        captures = captures_for(store.device, learning.train.steps, learning.cuda_graphs)
+        captures = captures_for(store.device, learning.train.steps, learning.cuda_graphs, batched)
         self._trainer = Trainer(self._training, minibatches, kernels, store, learning.seed, captures)
         if counters := store.states.get(("node", COUNTERS)):
             counters.tensor[:] = kernels.flat.counter_vector()

@@ -21,7 +21,7 @@ LEAST_CPU_BATCH = 4
 
 
 def nodes_per_task(kernel: Kernel, store: Store, shared_bytes: int = 0) -> int:
-    if kernel.many is None:
+    if kernel.many is None and not (store.device.is_card and kernel.one):
         return 1
     fitting = store.device.task_bytes // max(1, kernel.bytes - shared_bytes)
     return max(1 if store.device.is_card else LEAST_CPU_BATCH, fitting)
