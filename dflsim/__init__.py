@@ -23,6 +23,7 @@ if TYPE_CHECKING:
         contraction_factor,
         optimal_alpha,
     )
+    from dflsim.methods.sending import OutLink, Sender, SendPolicy
     from dflsim.network.channels import Channel, LinkState
     from dflsim.network.topologies import Topology
     from dflsim.report import plots
@@ -42,11 +43,14 @@ __all__ = [
     "Message",
     "Model",
     "Node",
+    "OutLink",
     "Partition",
     "Quantizer",
     "RunResult",
     "Scenario",
     "ScenarioWarning",
+    "SendPolicy",
+    "Sender",
     "Snapshot",
     "Sparsifier",
     "SweepResult",
@@ -68,6 +72,7 @@ _HOMES = {
     "methods": ("Aggregator", "ValueRule", "WeightingRule"),
     "api": ("load", "run", "sweep"),
     "methods.compression": ("Compressor", "Quantizer", "Sparsifier", "contraction_factor", "optimal_alpha"),
+    "methods.sending": ("OutLink", "SendPolicy", "Sender"),
     "learning.data": ("Data",),
     "learning.datasets": ("Dataset",),
     "learning.models": ("Model",),

@@ -39,6 +39,18 @@ class Node:
     flips_labels: bool = False
     lie: Callable[["Node", Version], Version] | None = None
     observer: Observer | None = None
+    receivers: Sequence[int] | None = None
+    """The links that get this step's message, which are chosen before `publish`. None is every out-link."""
+
+    @property
+    def fan_out(self) -> int:
+        """How many links get this step's message."""
+        return self.out_degree if self.receivers is None else len(self.receivers)
+
+    @property
+    def silent(self) -> bool:
+        """Whether the node has out-links, and this step's message goes on none."""
+        return self.receivers is not None and not self.receivers
 
     @property
     def time(self) -> float:

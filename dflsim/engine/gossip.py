@@ -5,21 +5,41 @@ from collections.abc import Sequence
 from dflsim.core.operations import Version
 from dflsim.engine.links import Link
 from dflsim.engine.simulation import Plan, Simulation
+from dflsim.engine.stations import Acknowledger, Station
 from dflsim.engine.timeline import AGGREGATION, EVALUATION, STEP, Process
 from dflsim.methods.protocol import Agent, Setup
+from dflsim.methods.sending import SendPolicy
 from dflsim.network.network import Network
 
 
 class Gossip(Simulation):
     def __init__(
-        self, network: Network, setup: Setup, plan: Plan, agents: Sequence[Agent], together: bool
+        self,
+        network: Network,
+        setup: Setup,
+        plan: Plan,
+        agents: Sequence[Agent],
+        together: bool,
+        policy: SendPolicy,
     ) -> None:
         super().__init__(network, setup, plan, agents)
         self.agents, self.link_weights, self._together = agents, agents[0].link_weights, together
         self._step_times = [network.step_times(node) for node in range(len(agents))]
+        self._stations = [] if policy.kind == "all" else self._make_stations(policy)
         for node in range(len(agents)):
             self.timeline.process(self._steps(node))
         self.timeline.process(self._evaluations())
+
+    def _make_stations(self, policy: SendPolicy) -> list[Station]:
+        stations = [
+            Station(agent, host, self.links, self.network.graph, policy)
+            for agent, host in zip(self.agents, self.hosts, strict=True)
+        ]
+        if self.network.link_settings.tries > 1 and policy.kind != "all":
+            for known in (each for station in stations for each in station.out_links):
+                link = self.links[known.index]
+                link.receiver = Acknowledger(self.timeline, link, known)
+        return stations
 
     def models(self) -> list[Version]:
         return [agent.model for agent in self.agents]
@@ -29,7 +49,9 @@ class Gossip(Simulation):
 
     def _steps(self, index: int) -> Process:
         """A node's life until it next goes down, which loses the training under way."""
-        timeline, agent, host = self.timeline, self.agents[index], self.hosts[index]
+        timeline, host = self.timeline, self.hosts[index]
+        station = self._stations[index] if self._stations else None
+        agent, outlets = (station, [station]) if station else (self.agents[index], host.out_links)
         outages, now = host.outages, timeline.now
         for step_time in self._step_times[index]:
             yield timeline.after(step_time, STEP + index)
@@ -38,8 +60,8 @@ class Gossip(Simulation):
             now += step_time
             self._begin_step(agent.node, now, now)
             payload = agent.publish()
-            for link in host.out_links:
-                link.send(payload, now)
+            for outlet in outlets:
+                outlet.send(payload, now)
             # This frame lasts until the next step, and would keep the sent model alive.
             del payload
             if self._together:

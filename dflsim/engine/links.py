@@ -52,7 +52,7 @@ class Link:
     ) -> None:
         self._timeline, self._log, self._losses, self._capacity = timeline, log, losses, capacity
         self.index, self.source, self.target, self.receiver = index, source, target, receiver
-        self._latency, self._bandwidth = (
+        self.latency, self.bandwidth = (
             nanoseconds(network.latency.item(index)),
             network.bandwidth.item(index),
         )
@@ -62,7 +62,7 @@ class Link:
             ends = network.graph.sources.item(index), network.graph.targets.item(index)
             rng = stream(network.seed, "jitter", *ends)
             self._jitter = lambda: nanoseconds(most * rng.random())
-        self._instant = not (self._latency or self._jitter) and self._bandwidth == math.inf
+        self._instant = not (self.latency or self._jitter) and self.bandwidth == math.inf
         self.up, self._busy = True, False
         self.messages = self.bytes_sent = self.dropped = 0
         self._waiting: deque[tuple[Payload, int]] | None = None if self._instant else deque()
@@ -76,7 +76,7 @@ class Link:
             # Deliveries come first at equal times, so this one needs no event.
             self._arrive(payload, self.messages + 1, self._transmit(payload.framing, now)[0], now, now, now)
         elif not self._busy:
-            self._busy = self._bandwidth < math.inf
+            self._busy = self.bandwidth < math.inf
             self._start(payload, now)
         elif self._capacity is None or len(self._waiting) < self._capacity:
             if self._capacity is None and self._waiting:
@@ -103,7 +103,7 @@ class Link:
             tries += 1
             size = framing.size_of(missing)
             self.bytes_sent += size
-            duration += 2 * self._latency
+            duration += 2 * self.latency
             times = self._times(framing, missing, now + duration) if losses.needs_times else 0.0
             bits |= spread(losses.take(missing.bit_count(), times), missing)
             duration += self._airtime(size)
@@ -111,13 +111,13 @@ class Link:
 
     def _times(self, framing: Framing, chunks: int, now: int) -> Any:
         """When each of these chunks goes on the air, in seconds."""
-        if self._bandwidth == math.inf:
+        if self.bandwidth == math.inf:
             return now / SECOND
         sizes = framing.sizes[unpack([chunks], framing.chunks)[0]]
-        return (now + np.rint((np.cumsum(sizes) - sizes) * (8 * SECOND / self._bandwidth))) / SECOND
+        return (now + np.rint((np.cumsum(sizes) - sizes) * (8 * SECOND / self.bandwidth))) / SECOND
 
     def _airtime(self, size: int) -> int:
-        return round(size * 8 * SECOND / self._bandwidth)
+        return round(size * 8 * SECOND / self.bandwidth)
 
     def _start(self, payload: Payload, sent: int) -> None:
         now = self._timeline.now
@@ -134,7 +134,7 @@ class Link:
         # The link is free first, so that whoever waits for the delivery finds it so.
         if self._busy:
             self._timeline.after(duration, DELIVERY).callbacks.append(self._start_next)
-        delay = duration + self._latency + (self._jitter() if self._jitter else 0)
+        delay = duration + self.latency + (self._jitter() if self._jitter else 0)
         self._timeline.after(delay, DELIVERY).callbacks.append(arrive)
 
     def _start_next(self, _: Any) -> None:

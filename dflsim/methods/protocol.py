@@ -59,7 +59,7 @@ class Agent:
         """As of the last aggregation."""
 
     def publish(self) -> Payload:
-        """Finishes the local training, and returns what goes on every out-link."""
+        """Finishes the local training, and returns what goes to the node's `receivers`."""
         raise NotImplementedError
 
     def aggregate(self) -> None:
@@ -108,6 +108,18 @@ class Probe:
     node_count: int
 
 
+@dataclass(frozen=True)
+class Audience:
+    """Who gets a node's messages, under the scenario's policy, medium and contacts."""
+
+    skips: bool
+    """Whether a step may send nothing."""
+    varies: bool
+    """Whether a message may go on some out-links and not on others."""
+    shared: bool
+    """Whether one transmission serves all receivers, so that they cannot be sent different things."""
+
+
 class Aggregator(Component, family="aggregator"):
     """How nodes combine their models."""
 
@@ -134,6 +146,12 @@ class Aggregator(Component, family="aggregator"):
     def objection(self, compressor: Compressor, with_server: bool) -> str | None:
         """Why the method has no meaning with this compressor, if it has none."""
         return None if compressor.kind == "none" else "it exchanges whole models"
+
+    def objection_to_audience(self, audience: Audience) -> str | None:
+        """Why the method has no meaning in gossip with these receivers, if it has none."""
+        if self.needs_every_message and (audience.skips or audience.varies):
+            return "every neighbour must get the message of every step"
+        return None
 
     @property
     def may_read_samples(self) -> bool:

@@ -50,7 +50,12 @@ def assemble(
         simulation = Rounds(network, setup, plan, scenario.aggregator.coordinator(setup), server.sample)
     else:
         simulation = Gossip(
-            network, setup, plan, scenario.aggregator.agents(setup), scenario.ties == "together"
+            network,
+            setup,
+            plan,
+            scenario.aggregator.agents(setup),
+            scenario.ties == "together",
+            scenario.send,
         )
     if attackers := list(compress(nodes, ~honest)):
         scenario.attack.recruit(attackers, lambda: list(compress(simulation.models(), honest)))

@@ -14,6 +14,8 @@ from dflsim.methods import Aggregator
 from dflsim.methods.attacks import Attack
 from dflsim.methods.compression import Compressor
 from dflsim.methods.compression.feedback import NoFeedback, PartialStepAhead
+from dflsim.methods.protocol import Audience
+from dflsim.methods.sending import SendPolicy
 from dflsim.network.channels import Channel, Replay
 from dflsim.network.settings import DEFAULT_QUEUE, LinkSettings, NodeSettings
 from dflsim.network.topologies import Topology
@@ -86,6 +88,8 @@ class Scenario(Settings):
     """Who sends to whom. Default: erdos_renyi."""
     ties: Literal["in_order", "together"] = "in_order"
     """Steps at one instant run in node order, or all send before any aggregates."""
+    send: SendPolicy = Field("all", validate_default=True)
+    """Which out-links get the message of a step."""
     server: ServerSettings | None = None
     """Rounds with a server, in place of gossip."""
     channel: Channel = Field("bernoulli", validate_default=True)
@@ -192,11 +196,20 @@ class Scenario(Settings):
         return self
 
     @model_validator(mode="after")
+    def _method_suits_its_audience(self) -> Self:
+        audience = Audience(skips=self.send.kind != "all", varies=self.send.picks_links, shared=False)
+        if self.server is None and (reason := self.aggregator.objection_to_audience(audience)):
+            raise ValueError(f"aggregator {self.aggregator.kind} cannot take send {self.send.kind}: {reason}")
+        return self
+
+    @model_validator(mode="after")
     def _rounds_make_sense(self) -> Self:
         if self.server is None:
             return self
         if self.topology is not None or self.duration is not None:
             raise ValueError("server replaces topology and duration; remove them, or set them to null")
+        if self.send.kind != "all":
+            raise ValueError("send is for gossip: with a server, server.participation says who sends")
         if self.model.init != "shared":
             raise ValueError("model.init: with a server, all clients start from the server's model")
         if self.attack.omniscient:

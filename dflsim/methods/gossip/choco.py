@@ -24,7 +24,7 @@ from dflsim.methods.compression.quantizers import Sign
 from dflsim.methods.compression.sparsifiers import TopK
 from dflsim.methods.gossip.mixing_weights import metropolis_weights
 from dflsim.methods.inbox import Queue
-from dflsim.methods.protocol import Agent, Aggregator, Setup
+from dflsim.methods.protocol import Agent, Aggregator, Audience, Setup
 
 PUBLIC = "public copy"
 FORGED = "forged public copy"
@@ -58,6 +58,9 @@ class Choco(Aggregator, kind="choco"):
 
     def objection(self, compressor: Compressor, with_server: bool) -> str | None:
         return None
+
+    def objection_to_audience(self, audience: Audience) -> str | None:
+        return "a replica that misses a difference is wrong for good" if audience.varies else None
 
 
 def _stable_gamma(compressor: Compressor, length: int) -> float:
@@ -169,6 +172,8 @@ class ChocoAgent(Agent):
 
     def publish(self) -> Payload:
         node, steps, self._trained = self.node, self._steps, self.node.train(self.model)
+        if node.silent:
+            return node.payload(self._trained)
         noise, total_weight = (
             node.noise("compression"),
             math.fsum(map(self.weights.__getitem__, self.counted)),
@@ -189,6 +194,10 @@ class ChocoAgent(Agent):
         self._live.discard(link)
 
     def aggregate(self) -> None:
+        if self.node.silent:
+            # Following one pull at several steps would overshoot, so a silent step only trains.
+            self.model = self._trained
+            return
         messages = self.inbox.read(self.node.clock)
         weights = [self.weights[message.link] for message in messages]
         self.node.explain(messages, weights)

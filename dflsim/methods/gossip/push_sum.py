@@ -22,7 +22,7 @@ from dflsim.core.node import Node
 from dflsim.core.operations import Occasion, Part, Program, Version
 from dflsim.methods.compression import Compressor
 from dflsim.methods.inbox import Queue
-from dflsim.methods.protocol import Agent, Aggregator, Probe, Setup
+from dflsim.methods.protocol import Agent, Aggregator, Audience, Probe, Setup
 
 Logs = NDArray[np.float64]
 NOTHING = -1e300
@@ -56,7 +56,7 @@ def add_shares(
 
 
 class PushSum(Aggregator, kind="push_sum"):
-    """Adds the local update to x, keeps one share in out-degree + 1, and adds each arriving share once."""
+    """Adds the local update to x, splits it among the node and its receivers, and adds each share once."""
 
     needs_every_message = True
     scales_updates: ClassVar[bool] = False
@@ -66,6 +66,9 @@ class PushSum(Aggregator, kind="push_sum"):
 
     def objection(self, compressor: Compressor, with_server: bool) -> str | None:
         return None if compressor.kind == "none" else "its shares of numerator and weight must add up whole"
+
+    def objection_to_audience(self, audience: Audience) -> str | None:
+        return None
 
     def measure(self, probe: Probe) -> dict[str, float]:
         """The total weight, which starts at the number of nodes, as a mean over chunks."""
@@ -93,8 +96,13 @@ class RobustPushSum(ScaledPushSum, kind="robust_push_sum"):
         ends = zip(setup.graph.sources.tolist(), setup.graph.targets.tolist(), strict=True)
         for link, (source, target) in enumerate(ends):
             agents[target].debts[link] = debt = Debt(setup.program, link)
-            agents[source].credits.append(debt)
+            agents[source].credits[link] = debt
         return agents
+
+    def objection_to_audience(self, audience: Audience) -> str | None:
+        if audience.varies and audience.shared:
+            return "each receiver has its own running sum, and one transmission cannot carry them all"
+        return None
 
 
 class PushSumAgent(Agent):
@@ -109,7 +117,7 @@ class PushSumAgent(Agent):
         if node.samples and node.lr and not self._scales_updates:
             # Past float32's range the gain is infinite anyway, and the run has diverged.
             self._updated = self.program.stretch(self.model, self._updated, np.exp(-self._log_y.clip(-100)))
-        self._log_y = self._log_y - math.log(node.out_degree + 1)
+        self._log_y = self._log_y - math.log(node.fan_out + 1)
         return node.payload(node.claim(self._updated), extra=self._log_y)
 
     def forget(self, link: int) -> None:
@@ -188,11 +196,11 @@ class RobustAgent(PushSumAgent):
     def __init__(self, node: Node, model: Version) -> None:
         super().__init__(node, model, scales_updates=True)
         self.debts: dict[int, Debt] = {}
-        self.credits: list[Debt] = []
+        self.credits: dict[int, Debt] = {}
 
     def publish(self) -> Payload:
-        payload = super().publish()
-        for debt in self.credits:
+        payload, receivers = super().publish(), self.node.receivers
+        for debt in self.credits.values() if receivers is None else map(self.credits.__getitem__, receivers):
             debt.unsettled.append(payload)
         return payload
 

@@ -8,8 +8,12 @@ absolute values, and loss is only missing values:
    learnt from neighbours as well.
 3. Send the proposal there. The rest of u is the new residual.
 4. Per coordinate, combine the node's own offer with those of every message since the last step.
+
+A step that sends nothing has nothing to relay: the node takes the largest entries of u for itself, and what
+was last sent stays as it is. To a neighbour that is not chosen, a message is as good as lost.
 """
 
+from functools import partial
 from typing import ClassVar, TypeVar
 
 from pydantic import Field
@@ -56,14 +60,16 @@ class SparseSteps:
         self.begin = Function("first model", self._begin, state=[sent], effect=Aside())
         state, packet = [sent, *self.residuals.state], setup.framing.form
         effect = Sends(setup.feedback.remembers, absolute=True)
-        self.encode = Function("offer", self._encode, [packet], state, effect=effect)
-        self.encode_with_lie = Function("offer", self._encode, [packet, packet], state)
+        self.encode = Function("offer", partial(self._encode, True), [packet], state, effect=effect)
+        self.encode_with_lie = Function("offer", partial(self._encode, True), [packet, packet], state)
+        self.encode_unsent = Function("offer", partial(self._encode, False), [packet], state, effect=effect)
 
     def _begin(self, _: Tensors, models: Tensor) -> tuple[Tensors, list[Entries]]:
         return {SENT: models[:, : self._parameters]}, []
 
     def _encode(
         self,
+        sends: bool,
         state: Tensors,
         kept: Tensor,
         noise: Noise,
@@ -75,10 +81,10 @@ class SparseSteps:
         count, sent = self._parameters, state[SENT]
         updates = self.residuals.update(state, kept, starts, ends)
         proposals = models[:, :count] - updates
-        chosen = self._sparsifier.choose(proposals - sent, noise)
+        chosen = self._sparsifier.choose(proposals - sent if sends else -updates, noise)
         offers = [each.gather(1, chosen) for each in (proposals, *forged)]
         changed = {
-            SENT: sent.scatter_(1, chosen, offers[0]),
+            SENT: sent.scatter_(1, chosen, offers[0]) if sends else sent,
             **self.residuals.remember(updates.scatter_(1, chosen, 0)),
         }
         return changed, [make_packet(Entries(chosen, values), ends, count) for values in offers]
@@ -99,7 +105,9 @@ class SparseAgent(Agent):
         start = steps.residuals.start(node, self.model)
         end = node.train(start)
         arguments = node.index, steps.residuals.kept(node), node.noise("compression"), self.model, start, end
-        if node.lie:
+        if node.silent:
+            packets = self.program.apply(steps.encode_unsent, *arguments)
+        elif node.lie:
             packets = self.program.apply(steps.encode_with_lie, *arguments, node.claim(end))
         else:
             packets = self.program.apply(steps.encode, *arguments)
