@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -47,3 +49,12 @@ def test_a_longer_run_begins_with_the_same_contacts_to_the_last_digit(mobility):
         return np.column_stack([*rows, contacts.ends.clip(max=70)])[contacts.starts <= 70]
 
     assert np.array_equal(early(mobile(70, **mobility)), early(mobile(1000, **mobility)))
+
+
+def test_memory_follows_the_pairs_that_meet():
+    tracemalloc.start()
+    graph = mobile(20, nodes=5000, side=4000)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(graph.sources) > 5000
+    assert peak < 5000**2, "less than a byte for each pair of nodes"

@@ -102,6 +102,14 @@ class Motion:
         nodes, times = np.asarray(nodes, np.int64), np.asarray(times, float)
         return self.after(self.waypoints(nodes, times), times)
 
+    def mean_speeds(self, until: float) -> Floats:
+        """Of each node that is there at all between time 0 and `until`, over the time that it is."""
+        spans = np.diff(np.clip(self.times, 0, until), append=0)
+        spans[self.lasts] = 0
+        seconds = np.bincount(self.nodes, spans)
+        metres = np.bincount(self.nodes, spans * np.linalg.norm(self.velocities, axis=1))
+        return metres[seconds > 0] / seconds[seconds > 0]
+
     def present(self, nodes: ArrayLike, times: ArrayLike) -> NDArray[np.bool_]:
         nodes, times = np.asarray(nodes, np.int64), np.asarray(times, float)
         return (self.times[self.firsts[nodes]] <= times) & (times <= self.times[self.lasts[nodes]])

@@ -8,6 +8,7 @@ from scipy import sparse
 from scipy.sparse import csgraph, linalg
 
 from dflsim.core.streams import stream
+from dflsim.network.contacts import Contacts, Motion
 from dflsim.network.graph import Graph
 
 DENSE_NODES = 600
@@ -30,12 +31,42 @@ def describe(graph: Graph, loss: NDArray[np.float64]) -> dict[str, Any]:
         "in_degree": _spread(np.bincount(graph.targets, minlength=count)),
         "out_degree": _spread(np.bincount(graph.sources, minlength=count)),
         "loss": _spread(np.asarray(loss)),
-        "spectral_gap": spectral_gap(graph),
+        "spectral_gap": None if graph.contacts else spectral_gap(graph),
         "spectral_gap_of": MIXING_MATRIX,
     }
-    if graph.positions is not None and count > 1 and not len(graph.sources):
+    if graph.contacts is not None:
+        figures |= _of_contacts(graph, graph.contacts)
+        if graph.motion is not None:
+            figures["speed"] = _spread(graph.motion.mean_speeds(graph.contacts.duration))
+    elif graph.positions is not None and count > 1 and not len(graph.sources):
         figures["hint"] = "these are positions with no links; a scenario links them by topology.range"
     return figures
+
+
+def _of_contacts(graph: Graph, contacts: Contacts) -> dict[str, Any]:
+    """A contact counts once, although it is a spell of two links."""
+    once = (graph.sources < graph.targets)[contacts.links]
+    again = (once[1:] & (np.diff(contacts.links) == 0)).nonzero()[0]
+    seconds = np.bincount(graph.targets[contacts.links], contacts.lengths, len(graph.names))
+    return {
+        "spectral_gap_of": "no one matrix, since links come and go; they are the pairs that ever meet",
+        "duration": contacts.duration,
+        "contacts": int(once.sum()),
+        "contact_seconds": _spread(contacts.lengths[once]),
+        "seconds_between_contacts": _spread(contacts.starts[again + 1] - contacts.ends[again]),
+        "nodes_in_reach": _spread(seconds / contacts.duration),
+    }
+
+
+def describe_movements(motion: Motion, last: float) -> dict[str, Any]:
+    """Of a trace alone, up to its `last` time. It has no links until it is given a range."""
+    return {
+        "nodes": len(motion.firsts),
+        "waypoints": int((motion.times <= last).sum()),
+        "first_time": motion.times.min().item(),
+        "last_time": last,
+        "hint": "these are movements with no links; --set topology.range=METRES links them",
+    }
 
 
 def _spread(values: NDArray[Any]) -> dict[str, float] | None:

@@ -71,8 +71,7 @@ def _too_many() -> InputError:
 
 def _slice_count(motion: Motion, reach: float, starts: Floats, ends: Floats, until: float) -> int:
     """So many that in one a node covers half of the range, or of the usual distance to its neighbour."""
-    spans = np.diff(np.clip(motion.times, 0, until), append=0).clip(0)
-    speed = np.linalg.norm(motion.velocities, axis=1) @ spans / (ends - starts).clip(0).sum()
+    speed = np.average(motion.mean_speeds(until), weights=(ends - starts)[starts < ends])
     places = motion.positions(np.arange(len(starts)), (starts + ends) / 2)
     spacing = np.median(KDTree(places).query(places, [2])[0])
     return int(min(2 * until * speed / max(reach, spacing), 2**52)) + 1

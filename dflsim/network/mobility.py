@@ -1,19 +1,26 @@
 """The mobility family: how nodes move."""
 
 import math
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import BeforeValidator, Field
 
-from dflsim.components import Component
+from dflsim.components import Component, InputFile
 from dflsim.config.quantities import MAX_SECONDS, Quantity, Within, draw
+from dflsim.config.tables import Meanings
 from dflsim.core.ragged import Integers
 from dflsim.core.streams import uniforms
 from dflsim.errors import InputError
 from dflsim.network.contacts import Floats, Motion
+from dflsim.network.files import with_file_kind
+from dflsim.network.files.movements import read_movements
+from dflsim.network.files.timed import Start, run_begins
 
 MAX_WAYPOINTS = 10**7
+PAST_THE_END = 1.0
+"""Seconds for which motion goes on after the run, so that the run's last instant is like any other."""
 _SLOWEST = 1e-12
 """The speed of a node that stands still, which keeps its arrival finite."""
 
@@ -33,8 +40,12 @@ class Mobility(Component, family="mobility"):
 
     default_kind: ClassVar[str] = "random_waypoint"
 
-    def motion(self, nodes: int, seed: int, until: float) -> Motion:
-        """The nodes' ways from time 0 to at least `until`. A later `until` only adds to them."""
+    @classmethod
+    def from_shorthand(cls, value: Any) -> Any:
+        return with_file_kind(value, "trace") or super().from_shorthand(value)
+
+    def motion(self, nodes: int, seed: int, duration: float) -> Motion:
+        """The nodes' ways until PAST_THE_END of the run. A longer run only adds to them."""
         raise NotImplementedError
 
     def names(self) -> list[str] | None:
@@ -93,8 +104,8 @@ class RandomWaypoint(InASquare, kind="random_waypoint"):
     pause: Pause = 0.0
     """Seconds that a node rests on arriving, drawn for each leg."""
 
-    def motion(self, nodes: int, seed: int, until: float) -> Motion:
-        legs = 4
+    def motion(self, nodes: int, seed: int, duration: float) -> Motion:
+        legs, until = 4, duration + PAST_THE_END
         while True:
             keys = _keys(nodes, legs)
             places = self._places(seed, keys)
@@ -121,7 +132,8 @@ class GaussMarkov(InASquare, kind="gauss_markov"):
     heading_deviation: float = Field(0.5, ge=0, le=100)
     """Deviation of a node's heading, in radians."""
 
-    def motion(self, nodes: int, seed: int, until: float) -> Motion:
+    def motion(self, nodes: int, seed: int, duration: float) -> Motion:
+        until = duration + PAST_THE_END
         keys = _keys(nodes, until / self.interval + 3)
         own = keys[:, :1]
         speeds = _drawn(self.speed, seed, "speed", own) * (
@@ -142,3 +154,22 @@ class GaussMarkov(InASquare, kind="gauss_markov"):
         shocks = _drawn({"normal": [0, 1]}, seed, name, keys)
         shocks[:, 1:] *= math.sqrt(1 - self.memory**2)
         return lfilter([1], [1, -self.memory], shocks, axis=1)
+
+
+class Traced(Mobility, kind="trace"):
+    """A table of time, node, x and y, ns-2 movements, or SUMO's floating car data."""
+
+    path: InputFile
+    """The file, gzipped or not."""
+    start: Start = 0.0
+    """The file's time, in seconds, at which the run starts, or `first` for its earliest."""
+    columns: Meanings = Field(default={})
+    """What columns mean, such as {east: x (km), battery: ignore}."""
+
+    def names(self) -> list[str]:
+        return read_movements(self.path, self.columns)[0]
+
+    def motion(self, nodes: int, seed: int, duration: float) -> Motion:
+        motion = read_movements(self.path, self.columns)[1]
+        begin = run_begins(self.path, self.start, motion.times.min(), motion.times.max(), duration)
+        return replace(motion, times=motion.times - begin)

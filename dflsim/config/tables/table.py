@@ -129,7 +129,8 @@ class Table:
         # Dividing makes 35% exactly the float that 0.35 is.
         values = values * np.maximum(scales, 1) / np.maximum(np.round(1 / scales), 1)
         for at in np.flatnonzero(~blank & ((values < low) | (values > high) | np.isinf(values)))[:1]:
-            limits = f"from {low:g} to {high:g}" if high < math.inf else f"finite and at least {low:g}"
+            least = f" and at least {low:g}" if low > -math.inf else ""
+            limits = f"from {low:g} to {high:g}" if high < math.inf else f"finite{least}"
             hint = " (for per cent, write 30% or put % in the heading)" if units is SHARE else ""
             raise self.error(np.argmax(codes == at), f"{name} must be {limits}, not {cells[at]}{hint}")
         values[blank] = empty

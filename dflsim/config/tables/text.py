@@ -20,13 +20,14 @@ _notes: ContextVar[list[tuple[object, str]]] = ContextVar("notes")
 Parsed = TypeVar("Parsed")
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, limit: int | None = None) -> str:
     """The text of a UTF-8 file, which is gzipped if its name ends in .gz."""
+    limit = limit or MAX_FILE_BYTES
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-        if len(data) > MAX_FILE_BYTES:
-            raise InputError(f"{path}: holds more than the limit of {MAX_FILE_BYTES // 10**6} MB of text")
+            data = file.read(limit + 1)
+        if len(data) > limit:
+            raise InputError(f"{path}: holds more than the limit of {limit // 10**6} MB of text")
         return data.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise InputError(f"{path}: not UTF-8 text; from a spreadsheet, save it as 'CSV UTF-8'") from None
@@ -42,7 +43,7 @@ def note(path: object, remark: str) -> None:
         warnings.warn(f"{path}: {remark}", ScenarioWarning, stacklevel=2)
 
 
-def parsed_once(reader: Callable[..., Parsed]) -> Callable[..., Parsed]:
+def parsed_once(reader: Callable[..., Parsed], limit: int | None = None) -> Callable[..., Parsed]:
     """Remembers what `reader(path, ...)` gave for the file's contents. Each caller gets a copy of its own."""
 
     @functools.lru_cache(maxsize=16)
@@ -56,7 +57,7 @@ def parsed_once(reader: Callable[..., Parsed]) -> Callable[..., Parsed]:
 
     @functools.wraps(reader)
     def read(path: Path, *arguments: Any, **keywords: Any) -> Parsed:
-        digest = hashlib.sha256(read_text(path).encode()).digest()
+        digest = hashlib.sha256(read_text(path, limit).encode()).digest()
         parsed, notes = pickle.loads(parse(path, digest, pickle.dumps((arguments, keywords))))
         for about, remark in notes:
             note(about, remark)

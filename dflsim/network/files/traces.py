@@ -83,21 +83,36 @@ def _spans(times: Floats, end: float) -> Floats:
 
 def seconds_from_start(table: Table) -> Floats:
     """The `time` column, of numbers or dates, counted from its earliest row."""
-    cells = table.text("time")
-    if not re.search(r"\d[-:/]\d", cells[0]):
-        seconds = table.numbers("time", SECONDS, -math.inf, math.inf)
-        is_day = _SPREADSHEET_DAYS[0] <= seconds.min() < seconds.max() <= _SPREADSHEET_DAYS[1]
-        has_unit = table.units["time"] or not cells[0][-1].isdigit()
-        if not has_unit and (is_day or seconds.max() > _TOO_LATE_FOR_SECONDS):
-            other = "a spreadsheet's day number" if is_day else "a smaller unit since 1970"
-            fix = "head the column 'time (s)' or 'time (ms)', or give the unit in `columns`"
-            raise table.error(0, f"time '{cells[0]}' could be seconds or {other}; {fix}")
-        return seconds - seconds.min()
+    (seconds,) = own_seconds(table, "time")
+    return seconds - seconds.min()
+
+
+def own_seconds(table: Table, *columns: str) -> list[Floats]:
+    """Numbers keep their values. Dates count from the earliest in any of the columns."""
+    if not re.search(r"\d[-:/]\d", table.text(columns[0])[0]):
+        return [_plain_seconds(table, column) for column in columns]
+    dates = [_dates(table, column) for column in columns]
+    return [np.asarray((each - min(each.min() for each in dates)).total_seconds()) for each in dates]
+
+
+def _plain_seconds(table: Table, column: str) -> Floats:
+    seconds, cell = table.numbers(column, SECONDS, -math.inf, math.inf), table.cells[column].iloc[0]
+    is_day = _SPREADSHEET_DAYS[0] <= seconds.min() < seconds.max() <= _SPREADSHEET_DAYS[1]
+    has_unit = table.units[column] or not cell[-1].isdigit()
+    if not has_unit and (is_day or seconds.max() > _TOO_LATE_FOR_SECONDS):
+        other = "a spreadsheet's day number" if is_day else "a smaller unit since 1970"
+        fix = f"head the column '{column} (s)' or '{column} (ms)', or give the unit in `columns`"
+        raise table.error(0, f"{column} '{cell}' could be seconds or {other}; {fix}")
+    return seconds
+
+
+def _dates(table: Table, column: str) -> pd.DatetimeIndex:
+    cells = table.text(column)
     # Older K7 files put an underscore between the date and the time.
     dates = pd.to_datetime(pd.Index(cells).str.replace("_", " "), format="ISO8601", utc=True, errors="coerce")
     for row in np.flatnonzero(dates.isna())[:1]:
-        raise table.error(row, f"time '{cells[row]}' is neither seconds nor like 2018-01-31 16:30:00")
-    return np.asarray((dates - dates.min()).total_seconds())
+        raise table.error(row, f"{column} '{cells[row]}' is neither seconds nor like 2018-01-31 16:30:00")
+    return dates
 
 
 @parsed_once

@@ -1,6 +1,5 @@
 """What all topologies share."""
 
-from pathlib import Path
 from typing import Any, ClassVar
 
 import networkx as nx
@@ -8,6 +7,7 @@ from pydantic import Field, field_validator
 
 from dflsim.components import Component
 from dflsim.errors import InputError
+from dflsim.network.files import with_file_kind
 from dflsim.network.graph import Graph
 
 DEFAULT_NODES = 20
@@ -47,14 +47,7 @@ class Topology(Component, family="topology"):
     def from_shorthand(cls, value: Any) -> Any:
         if isinstance(value, nx.Graph):
             return {"kind": "inline", "links": value}
-        # A colon past a drive letter marks a plug-in, file.py:Name.
-        if isinstance(value, Path) or (
-            isinstance(value, str) and {*"./"} & {*value} and ":" not in value[2:]
-        ):
-            return {"kind": "file", "path": value}
-        if isinstance(value, dict) and "kind" not in value and "path" in value:
-            return {"kind": "file", **value}
-        return super().from_shorthand(value)
+        return with_file_kind(value, "file") or super().from_shorthand(value)
 
 
 class Generated(Topology):

@@ -7,15 +7,16 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from dflsim.components import InputFile
+from dflsim.config.quantities import MAX_SECONDS
 from dflsim.config.tables import Meanings
 from dflsim.network.encounters import encounters
-from dflsim.network.files.contacts import read_contacts
+from dflsim.network.files.contacts import Format, Meetings, read_contacts
+from dflsim.network.files.timed import Start, run_begins
 from dflsim.network.graph import Graph
-from dflsim.network.mobility import Mobility
+from dflsim.network.mobility import PAST_THE_END, Mobility, Traced
 from dflsim.network.topologies.base import DEFAULT_NODES, Topology
 
-_PAST_THE_END = 1.0
-"""Seconds for which motion goes on after the run, so that the run's last instant is like any other."""
+DEFAULT_RANGE = 30.0
 
 
 class Changing(Topology):
@@ -38,13 +39,15 @@ class Changing(Topology):
 class Mobile(Changing, kind="mobile"):
     """Moving nodes, linked while they are within radio range."""
 
-    range: float = Field(30, gt=0, le=1e12)
-    """Radio range in metres."""
+    range: float | None = Field(None, gt=0, le=1e12)
+    """Radio range in metres. A trace needs it; for random motion the default is 30."""
     mobility: Mobility = Field("random_waypoint", validate_default=True)
     """How the nodes move."""
 
     @model_validator(mode="after")
-    def _trace_has_the_nodes(self) -> Self:
+    def _fits_the_trace(self) -> Self:
+        if self.range is None and isinstance(self.mobility, Traced):
+            raise ValueError("a trace of movements needs topology.range, the distance that a radio reaches")
         if self.nodes is not None and (names := self.mobility.names()):
             self._check_nodes(len(names), "the trace")
         return self
@@ -56,15 +59,16 @@ class Mobile(Changing, kind="mobile"):
         return self.nodes or len(self.names()), 0
 
     def size_for(self, duration: float) -> tuple[int, int]:
-        if (share := self.mobility.meeting_share(self.range, duration)) is None:
+        if (share := self.mobility.meeting_share(self.range or DEFAULT_RANGE, duration)) is None:
             return super().size_for(duration)
         nodes = self.size()[0]
         return nodes, round(nodes * (nodes - 1) * share)
 
     def build_for(self, seed: int, duration: float) -> Graph:
-        names, until = self.names(), duration + _PAST_THE_END
-        motion = self.mobility.motion(len(names), seed, until)
-        graph = Graph.from_contacts(names, *encounters(motion, self.range, until), duration)
+        names = self.names()
+        motion = self.mobility.motion(len(names), seed, duration)
+        met = encounters(motion, self.range or DEFAULT_RANGE, duration + PAST_THE_END)
+        graph = Graph.from_contacts(names, *met, duration)
         return replace(graph, motion=motion, positions=motion.positions(np.arange(len(names)), 0))
 
 
@@ -73,8 +77,15 @@ class ContactTrace(Changing, kind="contacts"):
 
     path: InputFile
     """The file, gzipped or not."""
+    format: Format | None = None
+    """Rows of source, target, start and end; SocioPatterns' `t i j`; or the ONE's events. Default: what
+    the file shows."""
+    interval: float | None = Field(None, ge=1e-6, le=MAX_SECONDS)
+    """For tij: the seconds of contact, up to its time, that a row stands for. SocioPatterns has 20."""
+    start: Start = 0.0
+    """The file's time, in seconds, at which the run starts, or `first` for its earliest contact."""
     columns: Meanings = Field(default={})
-    """What columns mean, such as {begin: start (ms), rssi: ignore}."""
+    """What columns mean, such as {since: start (ms), rssi: ignore}."""
 
     @model_validator(mode="after")
     def _file_has_the_nodes(self) -> Self:
@@ -82,9 +93,15 @@ class ContactTrace(Changing, kind="contacts"):
             self._check_nodes(len(self.names()), self.path.name)
         return self
 
+    def meetings(self) -> Meetings:
+        return read_contacts(self.path, self.format, self.columns, self.interval)
+
     def names(self) -> list[str]:
-        return read_contacts(self.path, self.columns).names
+        return self.meetings().names
 
     def build_for(self, seed: int, duration: float) -> Graph:
-        met = read_contacts(self.path, self.columns)
-        return Graph.from_contacts(met.names, met.ones, met.others, met.starts, met.ends, duration)
+        met = self.meetings()
+        begin = run_begins(self.path, self.start, met.starts.min(), met.ends.max(), duration)
+        # A contact that the file never closes gets a finite end, past every run's.
+        ends = np.minimum(met.ends - begin, 2 * MAX_SECONDS)
+        return Graph.from_contacts(met.names, met.ones, met.others, met.starts - begin, ends, duration)
