@@ -190,3 +190,39 @@ def test_a_users_channel():
     assert links["delivered"][0] == 0.25
     with pytest.raises(dflsim.InputError, match="one for each chunk"):
         simulate({"channel": {"kind": Miscounting}})
+
+
+def sampled(channel, times):
+    losses = build_network(load_scenario({"topology": PAIR, "channel": channel})).losses()[0]
+    return unpack([losses.take(len(times), times)], len(times))[0]
+
+
+def test_bursts_can_last_seconds():
+    channel, times = {"kind": "gilbert_elliott", "loss": 0.3, "burst_seconds": 2}, np.arange(0, 20_000, 0.05)
+    arrived = sampled(channel, times)
+    assert 1 - arrived.mean() == pytest.approx(0.3, abs=0.02)
+    assert mean_burst(arrived) * 0.05 == pytest.approx(2, rel=0.06)
+    assert np.array_equal(sampled(channel, times[70_000::977]), arrived[70_000::977])
+
+
+def test_fades_can_last_seconds():
+    channel, times = {"kind": "rayleigh", "snr_db": 3, "coherence_seconds": 0.5}, np.arange(0, 5000, 0.125)
+    arrived = sampled(channel, times)
+    assert arrived.mean() == pytest.approx(math.exp(-(10**-0.3)), abs=0.015)
+    assert np.gcd.reduce(np.diff(np.flatnonzero(np.diff(arrived)))) == 4
+    assert np.array_equal(sampled(channel, times[7000::97]), arrived[7000::97])
+
+
+def test_a_length_in_both_chunks_and_seconds_is_refused():
+    with pytest.raises(dflsim.InputError, match="not both"):
+        load_scenario({"channel": {"kind": "gilbert_elliott", "burst": 3, "burst_seconds": 1}})
+
+
+@pytest.mark.parametrize(("count", "fec", "parity"), [(8, 0.25, 2), (30, 0.1, 3), (1, 0.1, 1), (8, 1, 8)])
+def test_error_correction_has_its_closed_form(count, fec, parity):
+    scenario = chunks(count, loss=0.2) | {"topology": {"kind": "complete", "nodes": 5}, "link": {"fec": fec}}
+    result, others = simulate(scenario), count + parity - 1
+    enough = sum(math.comb(others, k) * 0.8**k * 0.2 ** (others - k) for k in range(count, others + 1))
+    assert result.links["delivered"].mean() == pytest.approx(0.8 + 0.2 * enough, abs=0.01)
+    assert build_network(load_scenario(scenario)).repaired(count) == pytest.approx(0.8 + 0.2 * enough)
+    assert result.summary["bytes_sent"] == 20 * 100 * 16 * (count + parity)

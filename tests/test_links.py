@@ -6,6 +6,7 @@ from small_runs import PAIR, SMALL, chunks, final_models, run, simulate, trace_o
 
 import dflsim
 from dflsim.core.framing import Framing, Section, pack, spread
+from dflsim.network.coding import Code
 from dflsim.scenario.build import build_network
 from dflsim.scenario.loading import load_scenario
 
@@ -202,4 +203,4 @@ def test_a_retry_lands_on_the_missing_chunks_and_costs_their_bytes(count):
     retry, expected = rng.random(missing.sum()) < 0.5, np.zeros(count, bool)
     expected[missing] = retry
     assert spread(pack(retry), pack(missing)) == pack(expected)
-    assert framing.size_of(pack(missing)) == 16 * missing.sum() - 4
+    assert Code(framing, 0).size(pack(missing)) == 16 * missing.sum() - 4

@@ -33,6 +33,8 @@ def unpack(masks: Sequence[int], chunks: int) -> NDArray[np.bool_]:
 
 def spread(bits: int, places: int) -> int:
     """Moves the n-th bit to the place of the n-th set bit of `places`."""
+    if not places & (places + 1):
+        return bits
     # Through text, since unpacking and packing a small mask costs several times as much.
     return int(f"{places:b}".replace("1", "%s") % tuple(f"{bits:0{places.bit_count()}b}"), 2)
 
@@ -79,14 +81,6 @@ class Framing:
         self.sparse = sparse
         """Whether the coordinates in a chunk change from message to message."""
         self.form = Form(int(self.entries.sum()), sparse)
-
-    @cached_property
-    def _masks_by_size(self) -> list[tuple[int, int]]:
-        return [(size, pack(self.sizes == size)) for size in np.unique(self.sizes).tolist()]
-
-    def size_of(self, mask: int) -> int:
-        """The bytes of these chunks."""
-        return sum([size * (mask & chunks).bit_count() for size, chunks in self._masks_by_size])
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,7 @@ class Node:
     """Training rows. A node with none relays and does not train."""
     in_degree: int
     out_degree: int
+    """Where links come and go, both count the neighbours that are in reach."""
     step: int = 0
     clock: int = 0
     """The node's own clock, in nanoseconds."""

@@ -1,15 +1,26 @@
 """Asynchronous gossip: every node steps at its own pace."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
+import numpy as np
+
+from dflsim.core.messages import SECOND
 from dflsim.core.operations import Version
 from dflsim.engine.links import Link
 from dflsim.engine.simulation import Plan, Simulation
-from dflsim.engine.stations import Acknowledger, Station
-from dflsim.engine.timeline import AGGREGATION, EVALUATION, STEP, Process
+from dflsim.engine.stations import Acknowledger, MovingStation, Station
+from dflsim.engine.timeline import AGGREGATION, EVALUATION, OUTAGE, STEP, Process
 from dflsim.methods.protocol import Agent, Setup
 from dflsim.methods.sending import SendPolicy
+from dflsim.network.contacts import Contacts
 from dflsim.network.network import Network
+
+CHANGES_AT_ONCE = 4096
+"""As Python objects, all changes of a long trace would take several times the memory."""
+
+AnyStation = TypeVar("AnyStation", bound=Station)
 
 
 class Gossip(Simulation):
@@ -25,21 +36,27 @@ class Gossip(Simulation):
         super().__init__(network, setup, plan, agents)
         self.agents, self.link_weights, self._together = agents, agents[0].link_weights, together
         self._step_times = [network.step_times(node) for node in range(len(agents))]
-        self._stations = [] if policy.kind == "all" else self._make_stations(policy)
+        self._stations: Sequence[Station] = []
+        if (contacts := network.graph.contacts) is not None:
+            self._stations = stations = self._make_stations(MovingStation, policy)
+            for link, target in zip(self.links, network.graph.targets.tolist(), strict=True):
+                link.receiver = stations[target]
+            self.timeline.process(self._contacts(contacts, stations))
+        elif policy.kind != "all":
+            self._stations = self._make_stations(Station, policy)
+        if network.link_settings.tries > 1 and policy.kind != "all":
+            for known in (each for station in self._stations for each in station.out_links.values()):
+                link = self.links[known.index]
+                link.receiver = Acknowledger(self.timeline, link, known)
         for node in range(len(agents)):
             self.timeline.process(self._steps(node))
         self.timeline.process(self._evaluations())
 
-    def _make_stations(self, policy: SendPolicy) -> list[Station]:
-        stations = [
-            Station(agent, host, self.links, self.network.graph, policy)
+    def _make_stations(self, kind: type[AnyStation], policy: SendPolicy) -> list[AnyStation]:
+        return [
+            kind(agent, host, self.links, self.network.graph, policy)
             for agent, host in zip(self.agents, self.hosts, strict=True)
         ]
-        if self.network.link_settings.tries > 1 and policy.kind != "all":
-            for known in (each for station in stations for each in station.out_links):
-                link = self.links[known.index]
-                link.receiver = Acknowledger(self.timeline, link, known)
-        return stations
 
     def models(self) -> list[Version]:
         return [agent.model for agent in self.agents]
@@ -58,6 +75,7 @@ class Gossip(Simulation):
             if host.outages != outages:
                 return
             now += step_time
+            host.computing += step_time
             self._begin_step(agent.node, now, now)
             payload = agent.publish()
             for outlet in outlets:
@@ -76,6 +94,17 @@ class Gossip(Simulation):
             yield self.timeline.after(position - self.timeline.now, EVALUATION)
             self._pause_to_evaluate(position)
 
+    def _contacts(self, contacts: Contacts, stations: Sequence[MovingStation]) -> Process:
+        timeline, graph = self.timeline, self.network.graph
+        for time, index, until in _changes(contacts, self.plan.horizon):
+            if time > timeline.now:
+                yield timeline.after(time - timeline.now, OUTAGE)
+            link, in_reach = self.links[index], until > time
+            link.until = until
+            link.drop_waiting()
+            stations[graph.sources.item(index)].switch_out_link(index, in_reach)
+            stations[graph.targets.item(index)].switch_in_link(index, in_reach)
+
     def _switch_node(self, node: int, up: bool) -> None:
         super()._switch_node(node, up)
         if up:
@@ -91,3 +120,20 @@ class Gossip(Simulation):
 
     def _forget(self, link: Link) -> None:
         self.agents[self.network.graph.targets[link.index]].forget(link.index)
+
+
+def _changes(contacts: Contacts, horizon: int) -> Iterator[tuple[int, int, float]]:
+    """The time, the link, and when the contact ends, for each start and each end of one within the run."""
+    starts, ends = (
+        np.rint(np.minimum(each * SECOND, 2 * horizon)).astype(np.int64)
+        for each in (contacts.starts, contacts.ends)
+    )
+    begins, stops = starts < ends, (starts < ends) & (ends <= horizon)
+    # Ends come first, for two spells that rounding makes touch.
+    changes = np.column_stack(
+        [np.r_[ends[stops], starts[begins]], *(np.r_[x[stops], x[begins]] for x in (contacts.links, ends))]
+    )
+    changes = changes[np.argsort(changes[:, 0], kind="stable")]
+    for first in range(0, len(changes), CHANGES_AT_ONCE):
+        for time, link, until in changes[first : first + CHANGES_AT_ONCE].tolist():
+            yield time, link, until if until <= horizon else math.inf

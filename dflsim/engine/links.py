@@ -8,10 +8,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from dflsim.core.framing import Framing, spread, unpack
+from dflsim.core.framing import Framing, spread
 from dflsim.core.messages import SECOND, Message, Payload, nanoseconds
 from dflsim.core.streams import stream
 from dflsim.engine.timeline import DELIVERY, Log, Timeline
+from dflsim.network.coding import Code
 from dflsim.network.losses import Losses
 from dflsim.network.network import Network
 
@@ -30,6 +31,10 @@ class Host:
     up: bool = True
     outages: int = 0
     out_links: list["Link"] = field(default_factory=list)
+    transmitting: int = 0
+    receiving: int = 0
+    computing: int = 0
+    """The nanoseconds spent on each so far."""
 
     def clock(self, now: int) -> int:
         return self.offset + now + round(self.drift * now) if self.drift else self.offset + now
@@ -50,13 +55,16 @@ class Link:
         receiver: Receiver,
         capacity: int | None,
     ) -> None:
-        self._timeline, self._log, self._losses, self._capacity = timeline, log, losses, capacity
+        self._timeline, self._log, self.losses, self._capacity = timeline, log, losses, capacity
         self.index, self.source, self.target, self.receiver = index, source, target, receiver
         self.latency, self.bandwidth = (
             nanoseconds(network.latency.item(index)),
             network.bandwidth.item(index),
         )
-        self._tries = network.link_settings.tries
+        self._tries, self._code = network.link_settings.tries, network.code
+        self._sends_once = self._tries == 1 and not network.link_settings.fec
+        self.until = math.inf if network.graph.contacts is None else 0
+        """When the current or the last contact ends."""
         self._jitter: Callable[[], int] | None = None
         if most := network.jitter.item(index):
             ends = network.graph.sources.item(index), network.graph.targets.item(index)
@@ -64,7 +72,7 @@ class Link:
             self._jitter = lambda: nanoseconds(most * rng.random())
         self._instant = not (self.latency or self._jitter) and self.bandwidth == math.inf
         self.up, self._busy = True, False
-        self.messages = self.bytes_sent = self.dropped = 0
+        self.messages = self.bytes_sent = self.dropped = self.collisions = 0
         self._waiting: deque[tuple[Payload, int]] | None = None if self._instant else deque()
         self._under_way: dict[int, Payload] = {}
 
@@ -80,69 +88,96 @@ class Link:
             self._start(payload, now)
         elif self._capacity is None or len(self._waiting) < self._capacity:
             if self._capacity is None and self._waiting:
-                self._drop(self._waiting.pop()[0])
+                self.drop(self._waiting.pop()[0])
             self._waiting.append((payload, now))
         else:
-            self._drop(payload)
+            self.drop(payload)
 
-    def _drop(self, payload: Payload) -> None:
+    def drop(self, payload: Payload) -> None:
         self.dropped += 1
         self.receiver.missed(self.index, payload)
 
-    def _transmit(self, framing: Framing, now: int) -> tuple[int, int]:
-        """The mask of the chunks that get through, and the nanoseconds that all tries take."""
-        self.messages += 1
-        self.bytes_sent += framing.size
-        losses = self._losses
-        bits = losses.take(
-            framing.chunks, self._times(framing, framing.complete, now) if losses.needs_times else 0.0
-        )
-        duration = 0 if self._instant else self._airtime(framing.size)
-        tries = 1
-        while tries < self._tries and (missing := framing.complete ^ bits):
-            tries += 1
-            size = framing.size_of(missing)
-            self.bytes_sent += size
-            duration += 2 * self.latency
-            times = self._times(framing, missing, now + duration) if losses.needs_times else 0.0
-            bits |= spread(losses.take(missing.bit_count(), times), missing)
-            duration += self._airtime(size)
-        return bits, duration
+    def drop_waiting(self) -> None:
+        while self._waiting:
+            self.drop(self._waiting.popleft()[0])
 
-    def _times(self, framing: Framing, chunks: int, now: int) -> Any:
-        """When each of these chunks goes on the air, in seconds."""
-        if self.bandwidth == math.inf:
-            return now / SECOND
-        sizes = framing.sizes[unpack([chunks], framing.chunks)[0]]
-        return (now + np.rint((np.cumsum(sizes) - sizes) * (8 * SECOND / self.bandwidth))) / SECOND
+    def _transmit(self, framing: Framing, now: int) -> tuple[int, int]:
+        """The mask of the data chunks that get through, and the nanoseconds that all tries take."""
+        self.messages += 1
+        if self._sends_once and not self.losses.needs_times:
+            duration = 0 if self._instant else self._airtime(framing.size)
+            if now + duration <= self.until:
+                self.bytes_sent += framing.size
+                return self.losses.take(framing.chunks), duration
+        code = self._code(framing)
+        bits, end = self._try(code, code.complete, now)
+        for _ in range(1, self._tries):
+            if not (missing := code.missing(bits)):
+                break
+            more, end = self._try(code, missing, end + 2 * self.latency)
+            bits |= more
+        return code.restored(bits), end - now
+
+    def _try(self, code: Code, chunks: int, start: int) -> tuple[int, int]:
+        """Those of the chunks that arrive, and when the transmission ends, which is with the contact."""
+        if start >= self.until:
+            return 0, int(self.until)
+        size, times = code.size(chunks), start / SECOND
+        end = start + self._airtime(size)
+        if end > self.until:
+            end = int(self.until)
+            count = int(self._ends(code.sizes(chunks).cumsum()).searchsorted(end - start, "right"))
+            chunks = spread((1 << count) - 1, chunks)
+            size = code.size(chunks)
+        self.bytes_sent += size
+        if self.losses.needs_times and self.bandwidth < math.inf:
+            sizes = code.sizes(chunks)
+            times = (start + self._ends(sizes.cumsum() - sizes)) / SECOND
+        return spread(self.losses.take(chunks.bit_count(), times), chunks), end
+
+    def _ends(self, sizes: Any) -> Any:
+        """The nanoseconds after which so many bytes have been sent."""
+        return np.rint(sizes * (8 * SECOND / self.bandwidth))
 
     def _airtime(self, size: int) -> int:
         return round(size * 8 * SECOND / self.bandwidth)
 
     def _start(self, payload: Payload, sent: int) -> None:
-        now = self._timeline.now
-        bits, duration = self._transmit(payload.framing, now)
-        sequence, connected = self.messages, self.up
+        before = self.bytes_sent
+        bits, duration = self._transmit(payload.framing, self._timeline.now)
+        # The link is free first, so that whoever waits for the delivery finds it so.
+        if self._busy:
+            self._timeline.after(duration, DELIVERY).callbacks.append(self._start_next)
+            airtime = self._airtime(self.bytes_sent - before)
+            self.source.transmitting += airtime
+            if self.up and self.target.up:
+                self.target.receiving += airtime
+        self._deliver_after(duration, payload, bits if self.up else 0, sent)
+
+    def _start_next(self, _: Any) -> None:
+        if not self.source.up:
+            self.drop_waiting()
+        self._busy = bool(self._waiting)
+        if self._waiting:
+            self._start(*self._waiting.popleft())
+
+    def deliver(self, payload: Payload, bits: int, sent: int, now: int) -> None:
+        """Passes on the link's latest message, which a node's shared radio has just finished."""
+        if self.latency or self._jitter:
+            self._deliver_after(0, payload, bits, sent)
+        else:
+            self._arrive(payload, self.messages, bits, sent, now, now)
+
+    def _deliver_after(self, duration: int, payload: Payload, bits: int, sent: int) -> None:
+        sequence, left = self.messages, self._timeline.now + duration
         self._under_way[sequence] = payload
 
         def arrive(_: Any) -> None:
             del self._under_way[sequence]
-            self._arrive(
-                payload, sequence, bits if connected else 0, sent, now + duration, self._timeline.now
-            )
+            self._arrive(payload, sequence, bits, sent, left, self._timeline.now)
 
-        # The link is free first, so that whoever waits for the delivery finds it so.
-        if self._busy:
-            self._timeline.after(duration, DELIVERY).callbacks.append(self._start_next)
         delay = duration + self.latency + (self._jitter() if self._jitter else 0)
         self._timeline.after(delay, DELIVERY).callbacks.append(arrive)
-
-    def _start_next(self, _: Any) -> None:
-        while self._waiting and not self.source.up:
-            self._drop(self._waiting.popleft()[0])
-        self._busy = bool(self._waiting)
-        if self._waiting:
-            self._start(*self._waiting.popleft())
 
     def _arrive(self, payload: Payload, sequence: int, bits: int, sent: int, left: int, now: int) -> None:
         if not (self.up and self.source.up and self.target.up):

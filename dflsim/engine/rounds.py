@@ -69,11 +69,13 @@ class Rounds(Simulation):
     def _turn(self, client: Node, number: int) -> Process:
         timeline, host = self.timeline, self.hosts[client.index]
         outages = host.outages
-        yield timeline.after(next(self._step_times[client.index]), STEP + client.index)
+        step_time = next(self._step_times[client.index])
+        yield timeline.after(step_time, STEP + client.index)
         if host.outages != outages or not client.samples:
             return
         self._begin_step(client, timeline.now, number)
         self._participants += 1
+        host.computing += step_time
         for payload in self._coordinator.upload(client):
             self._uploads[payload] = settled = timeline.event()
             host.out_links[0].send(payload, timeline.now)

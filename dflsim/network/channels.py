@@ -10,14 +10,20 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from dflsim.components import Component, InputFile
-from dflsim.config.quantities import LinkShare, Quantity, Within, draw
+from dflsim.config.quantities import MAX_SECONDS, LinkShare, Quantity, Within, draw
 from dflsim.config.tables import Meanings
+from dflsim.core.streams import stream, uniforms
 from dflsim.errors import InputError
+from dflsim.network.contacts import Motion
 from dflsim.network.files import replayed_links
 from dflsim.network.graph import Graph
 
 LOOKAHEAD_CHUNKS = 512
 """Drawing about this many chunks at once hides the cost of a draw when messages are small."""
+
+DRAWS_PER_EPOCH = 256
+SAMPLES_PER_CONTACT = 8
+"""The mean loss of a moving link is estimated from so many distances in each contact."""
 
 
 def link_keys(graph: Graph) -> NDArray[np.int64]:
@@ -83,6 +89,10 @@ class Channel(Component, family="channel"):
             answers.append(self.checked_arrivals(link, len(list(chunks))))
         return np.concatenate(answers)
 
+    def reads_time(self, link: LinkState) -> bool | None:
+        """`time_varying`, for a channel where that depends on its keys."""
+        return self.time_varying
+
     def lookahead(self, chunks: int) -> int:
         """How many chunks to ask for when this many are needed, if the time does not matter."""
         return max(chunks, LOOKAHEAD_CHUNKS)
@@ -111,6 +121,26 @@ class Bernoulli(Channel, kind="bernoulli"):
         return link.rng.random(chunks, np.float32) >= link.loss
 
 
+def _one_of(channel: Channel, in_chunks: str, in_seconds: str) -> None:
+    default = type(channel).model_fields[in_chunks].default
+    if getattr(channel, in_seconds) is not None and getattr(channel, in_chunks) != default:
+        raise ValueError(f"give {in_chunks}, which counts chunks, or {in_seconds}, not both")
+
+
+def _key(link: LinkState) -> int:
+    """Draws that are keyed by this and by time are the same whenever, and however much, the link sends."""
+    if "key" not in link.memory:
+        link.memory["key"] = int(link.rng.integers(2**62))
+    return link.memory["key"]
+
+
+def _epoch(link: LinkState, epoch: int) -> NDArray[np.float64]:
+    """A row of Poisson times, counted in epochs, and a row with a uniform draw for each."""
+    rng = stream(_key(link), "bursts", epoch)
+    count = max(1, rng.poisson(DRAWS_PER_EPOCH))
+    return np.array([epoch + np.sort(rng.random(count)), rng.random(count)])
+
+
 class GilbertElliott(Channel, kind="gilbert_elliott"):
     """Losses come in bursts: a chain that loses every chunk in its bad state and none in its good one."""
 
@@ -118,11 +148,36 @@ class GilbertElliott(Channel, kind="gilbert_elliott"):
 
     burst: float = Field(10.0, ge=1, le=1e9)
     """Mean number of chunks lost in a row. It must be at least loss / (1 - loss)."""
+    burst_seconds: float | None = Field(None, ge=1e-6, le=MAX_SECONDS)
+    """In place of `burst`: the mean seconds of a bad spell, which passes whether or not the link sends."""
+
+    @model_validator(mode="after")
+    def _one_length(self) -> Self:
+        _one_of(self, "burst", "burst_seconds")
+        return self
+
+    def reads_time(self, link: LinkState) -> bool | None:
+        return True if self.burst_seconds else self.time_varying
+
+    def arrivals_at(self, link: LinkState, times: NDArray[np.float64]) -> NDArray[np.bool_]:
+        if self.burst_seconds is None or link.loss in (0, 1):
+            return super().arrivals_at(link, times)
+        # The chain is one whose state is drawn afresh, from its steady state, at Poisson times.
+        places = times / (DRAWS_PER_EPOCH * self.burst_seconds * (1 - link.loss))
+        arrived = np.empty(len(times), bool)
+        for epoch in np.unique(epochs := places.astype(np.int64)).tolist():
+            if link.memory.get("epoch") != epoch:
+                link.memory.update(
+                    epoch=epoch, draws=np.hstack([_epoch(link, epoch - 1), _epoch(link, epoch)])
+                )
+            (moments, draws), these = link.memory["draws"], epochs == epoch
+            arrived[these] = draws[moments.searchsorted(places[these], "right") - 1] >= link.loss
+        return arrived
 
     def mean_loss(self, graph: Graph, seed: int) -> NDArray[np.float64]:
         loss = super().mean_loss(graph, seed)
         worst = loss[loss < 1].max(initial=0)
-        if worst / (1 - worst) > self.burst * (1 + 1e-9):
+        if self.burst_seconds is None and worst / (1 - worst) > self.burst * (1 + 1e-9):
             raise InputError(
                 f"channel.burst: a loss of {worst:g} needs a mean burst of at least {worst / (1 - worst):g}"
             )
@@ -159,40 +214,93 @@ class Rayleigh(Channel, kind="rayleigh"):
     snr_db: Decibels | None = None
     """Mean SNR of each link."""
     reference_snr_db: Decibels | None = None
-    """Mean SNR at distance 1, for graphs with positions."""
+    """Mean SNR at distance 1, for graphs with positions. Among moving nodes, it follows the distance."""
     path_loss_exponent: float = Field(3.0, gt=0)
     """Mean SNR falls with distance to this power."""
     threshold_db: float = Field(0.0, ge=-300, le=300)
     """The least SNR that decodes."""
     coherence: int = Field(10, ge=1, le=10**9)
     """Chunks in a row that share one fade."""
+    coherence_seconds: float | None = Field(None, ge=1e-9, le=MAX_SECONDS)
+    """In place of `coherence`: the seconds that a fade lasts, whether or not the link sends."""
 
     @model_validator(mode="after")
     def _one_source_of_snr(self) -> Self:
         if self.snr_db is not None and self.reference_snr_db is not None:
             raise ValueError("give snr_db or reference_snr_db, not both")
+        _one_of(self, "coherence", "coherence_seconds")
         return self
 
     def mean_loss(self, graph: Graph, seed: int) -> NDArray[np.float64]:
         loss = super().mean_loss(graph, seed)
-        snr_db = self.snr_db if self.reference_snr_db is None else self.reference_snr_db
-        if snr_db is None:
+        if self.snr_db is None and self.reference_snr_db is None:
             return loss
-        shortfall = 10 ** ((self.threshold_db - draw(snr_db, seed, "channel.snr_db", link_keys(graph))) / 10)
-        if self.reference_snr_db is not None:
-            if graph.positions is None:
-                raise InputError("channel.reference_snr_db: the topology has no positions; give snr_db")
+        shortfall = self._shortfall(graph, seed)
+        if self.reference_snr_db is None:
+            return 1 - (1 - loss) * np.exp(-shortfall)
+        if graph.positions is None:
+            raise InputError("channel.reference_snr_db: the topology has no positions; give snr_db")
+        if graph.motion is None or graph.contacts is None:
             distance = np.linalg.norm(graph.positions[graph.sources] - graph.positions[graph.targets], axis=1)
-            shortfall = shortfall * distance**self.path_loss_exponent
-        return 1 - (1 - loss) * np.exp(-shortfall)
+            return 1 - (1 - loss) * np.exp(-shortfall * distance**self.path_loss_exponent)
+        links, lengths = graph.contacts.links, graph.contacts.lengths + 1e-12
+        decoded = np.zeros(len(links))
+        for part in (np.arange(SAMPLES_PER_CONTACT) + 0.5) / SAMPLES_PER_CONTACT:
+            times = graph.contacts.starts + part * lengths
+            distance = _distances(graph.motion, graph.sources[links], graph.targets[links], times)
+            decoded += np.exp(-shortfall[links] * distance**self.path_loss_exponent) / SAMPLES_PER_CONTACT
+        return 1 - (1 - loss) * np.bincount(links, decoded * lengths) / np.bincount(links, lengths)
+
+    def _shortfall(self, graph: Graph, seed: int) -> NDArray[np.float64]:
+        """The threshold over each link's mean SNR, or over that at distance 1."""
+        snr_db = self.snr_db if self.reference_snr_db is None else self.reference_snr_db
+        assert snr_db is not None
+        return 10 ** ((self.threshold_db - draw(snr_db, seed, "channel.snr_db", link_keys(graph))) / 10)
+
+    def links(self, graph: Graph, seed: int) -> list[LinkState]:
+        links = super().links(graph, seed)
+        if graph.motion is not None and self.reference_snr_db is not None:
+            paths = zip(super().mean_loss(graph, seed).tolist(), self._shortfall(graph, seed), strict=True)
+            for link, (loss, shortfall) in zip(links, paths, strict=True):
+                link.memory["path"] = graph.motion, _least_gain(loss), shortfall
+        return links
+
+    def reads_time(self, link: LinkState) -> bool | None:
+        return True if self.coherence_seconds or "path" in link.memory else self.time_varying
 
     def arrivals(self, link: LinkState, chunks: int) -> NDArray[np.bool_]:
-        used, good = link.memory.get("block", (self.coherence, False))
-        blocks = (used + np.arange(chunks)) // self.coherence
-        least_gain = -math.log1p(-link.loss) if link.loss < 1 else math.inf
-        fades = np.append(good, link.rng.standard_exponential(blocks[-1]) >= least_gain)
-        link.memory["block"] = (used + chunks - blocks[-1] * self.coherence, fades[-1])
-        return fades[blocks]
+        return self._next_gains(link, chunks) >= _least_gain(link.loss)
+
+    def arrivals_at(self, link: LinkState, times: NDArray[np.float64]) -> NDArray[np.bool_]:
+        if "path" in link.memory:
+            motion, least, shortfall = link.memory["path"]
+            distances = _distances(motion, link.source, link.target, times)
+            least = least + shortfall * distances**self.path_loss_exponent
+        elif self.coherence_seconds is None:
+            return super().arrivals_at(link, times)
+        else:
+            least = _least_gain(link.loss)
+        if self.coherence_seconds is None:
+            return self._next_gains(link, len(times)) >= least
+        # Each link's fades change at moments of its own.
+        blocks = (times / self.coherence_seconds + _key(link) / 2**62).astype(np.int64)
+        return -np.log(uniforms(_key(link), "fades", blocks)) >= least
+
+    def _next_gains(self, link: LinkState, chunks: int) -> NDArray[np.float64]:
+        used, gain = link.memory.get("block", (self.coherence, 0.0))
+        blocks = np.arange(used, used + chunks) // self.coherence
+        gains = np.concatenate([[gain], link.rng.standard_exponential(blocks[-1])])
+        link.memory["block"] = (used + chunks - blocks[-1] * self.coherence, gains[-1])
+        return gains[blocks]
+
+
+def _least_gain(loss: float) -> float:
+    """The power gain, exponential with mean 1, that is not reached with this probability."""
+    return -math.log1p(-loss) if loss < 1 else math.inf
+
+
+def _distances(motion: Motion, ones: Any, others: Any, times: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.linalg.norm(motion.positions(ones, times) - motion.positions(others, times), axis=-1)
 
 
 class Replay(Channel, kind="replay"):

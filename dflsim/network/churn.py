@@ -1,5 +1,6 @@
 """When nodes and links are down."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,6 +16,24 @@ from dflsim.network.files.names import check_known
 
 Outages = Iterator[tuple[float, float]]
 """From and until, in seconds, in order and without overlap."""
+
+
+def while_present(outages: Outages, first: float, last: float) -> Outages:
+    """The same, with the node also down before `first` and from `last` on."""
+    begin, end = 0.0, first
+    for down, up in outages:
+        if down >= last:
+            break
+        if down > end:
+            if begin < end:
+                yield begin, end
+            begin = down
+        end = max(end, up)
+    if end < last:
+        if begin < end:
+            yield begin, end
+        begin = last
+    yield begin, math.inf
 
 
 class UpAndDown(Settings):

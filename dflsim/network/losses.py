@@ -13,14 +13,15 @@ from dflsim.network.channels import Channel, LinkState
 class Losses:
     """Where the channel does not depend on the time, many messages' chunks are drawn at once."""
 
-    __slots__ = ("_bits", "_channel", "_count", "_graph_loss", "_graph_rng", "_link", "needs_times")
+    __slots__ = ("_bits", "_channel", "_count", "_graph_loss", "_graph_rng", "_link", "_timed", "needs_times")
 
     def __init__(self, channel: Channel, link: LinkState, graph_loss: float, seed: int) -> None:
         link.rng = stream(seed, "channel", link.source, link.target)
         self._channel, self._link, self._graph_loss = channel, link, graph_loss
         self._graph_rng = stream(seed, "graph loss", link.source, link.target) if graph_loss else None
         self._bits = self._count = 0
-        self.needs_times = channel.time_varying is not False
+        self._timed = channel.reads_time(link)
+        self.needs_times = self._timed is not False
         """Whether `take` must be told when each chunk is sent."""
 
     def take(self, chunks: int, times: NDArray[np.float64] | float = 0.0) -> int:
@@ -34,13 +35,9 @@ class Losses:
 
     def _draw(self, chunks: int, times: NDArray[np.float64] | float) -> None:
         channel, link = self._channel, self._link
-        if channel.time_varying is False:
+        if self._timed is False:
             arrived = channel.checked_arrivals(link, channel.lookahead(chunks))
-        elif (
-            channel.time_varying
-            or link.time_was_read
-            or (found := self._draw_unless_time_is_read(chunks)) is None
-        ):
+        elif self._timed or link.time_was_read or (found := self._draw_unless_time_is_read(chunks)) is None:
             arrived = channel.arrivals_at(link, np.broadcast_to(times, self._count + chunks)[self._count :])
         else:
             arrived = found

@@ -1,6 +1,8 @@
 """A graph with every per-node and per-link quantity drawn."""
 
+import math
 from collections.abc import Iterator
+from functools import cache, partial
 from itertools import repeat
 
 import numpy as np
@@ -9,7 +11,8 @@ from dflsim.config.quantities import draw
 from dflsim.core.messages import nanoseconds
 from dflsim.core.streams import stream
 from dflsim.network.channels import Channel, link_keys
-from dflsim.network.churn import Outages
+from dflsim.network.churn import Outages, while_present
+from dflsim.network.coding import Code, parity_chunks, repaired_share
 from dflsim.network.graph import Graph
 from dflsim.network.losses import Losses
 from dflsim.network.settings import LinkSettings, NodeSettings
@@ -31,6 +34,9 @@ class Network:
         self.graph, self.node_count, self.seed = graph, node_count, seed
         self.link_settings, self._channel, self._variation = link, channel, nodes.period_variation
 
+        self.code = cache(partial(Code, fec=link.fec))
+        """What goes on the air for a message of a given framing."""
+
         keys = link_keys(graph)
         self._channel_states = channel.links(graph, seed)
         expected = channel.expected_losses(self._channel_states, duration)
@@ -45,11 +51,23 @@ class Network:
         self.clock_offset = draw(nodes.clock_offset, seed, "nodes.clock_offset", keys)
         self.clock_drift = draw(nodes.clock_drift, seed, "nodes.clock_drift", keys)
         self.node_outages = nodes.churn.outages(graph.names[:node_count], seed)
+        if (motion := graph.motion) is not None:
+            spans = motion.times[np.column_stack([motion.firsts, motion.lasts])].tolist()
+            for node, (first, last) in enumerate(spans):
+                gone = last if last < (duration or 0) else math.inf
+                if first > 0 or gone < math.inf:
+                    outages = self.node_outages.get(node, iter(()))
+                    self.node_outages[node] = while_present(outages, first, gone)
 
     @property
     def delivery(self) -> np.ndarray:
         """The share of chunks that each link is expected to deliver, within its tries."""
         return 1 - self.loss**self.link_settings.tries
+
+    def repaired(self, chunks: int) -> np.ndarray:
+        """The same after error correction over messages of so many chunks, were losses independent."""
+        parity = parity_chunks(chunks, self.link_settings.fec)
+        return repaired_share(self.delivery, chunks, parity) if parity else self.delivery
 
     def losses(self) -> list[Losses]:
         states = zip(self._channel_states, self.graph.loss.tolist(), strict=True)

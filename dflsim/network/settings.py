@@ -29,6 +29,8 @@ class LinkSettings(Settings):
     or 100 for methods that must deliver each message."""
     tries: int = Field(1, ge=1, le=1000)
     """Transmissions of a chunk before it is given up. Each further try waits for one round trip."""
+    fec: float = Field(0.0, ge=0, le=100)
+    """Parity chunks for each data chunk, rounded up. Any k chunks restore a message of k data chunks."""
     flap: UpAndDown | None = None
     """Each link goes up and down on its own."""
 

@@ -35,7 +35,7 @@ def assemble(
     setup = Setup(
         program=program,
         graph=graph,
-        delivery=network.delivery,
+        delivery=network.repaired(scenario.framing(program.layout).chunks),
         nodes=nodes,
         initial=[program.initialize(0)] * count if shared else [program.initialize(i) for i in range(count)],
         compressor=scenario.compression,

@@ -42,7 +42,8 @@ def review(scenario: Scenario, network: Network, layout: Layout) -> None:
             )
         if idle := int((network.period > scenario.duration).sum()):
             doubts.append(f"{idle} of {network.node_count} nodes have a period longer than the duration")
-        doubts += scenario.aggregator.review(graph, network.delivery, scenario.framing(layout).chunks)
+        chunks = scenario.framing(layout).chunks
+        doubts += scenario.aggregator.review(graph, network.repaired(chunks), chunks)
     for doubt in doubts:
         warnings.warn(doubt, ScenarioWarning, stacklevel=2)
 

@@ -19,6 +19,7 @@ from dflsim.methods.sending import SendPolicy
 from dflsim.network.channels import Channel, Replay
 from dflsim.network.settings import DEFAULT_QUEUE, LinkSettings, NodeSettings
 from dflsim.network.topologies import Topology
+from dflsim.network.topologies.changing import Changing
 
 
 class ServerSettings(Settings):
@@ -119,7 +120,11 @@ class Scenario(Settings):
 
     @property
     def has_outages(self) -> bool:
-        return self.nodes.churn.kind != "none" or self.link.flap is not None
+        return self.nodes.churn.kind != "none" or self.link.flap is not None or self.has_contacts
+
+    @property
+    def has_contacts(self) -> bool:
+        return isinstance(self.topology, Changing)
 
     @property
     def queue_length(self) -> int | None:
@@ -197,9 +202,12 @@ class Scenario(Settings):
 
     @model_validator(mode="after")
     def _method_suits_its_audience(self) -> Self:
-        audience = Audience(skips=self.send.kind != "all", varies=self.send.picks_links, shared=False)
+        chooses, moves = self.send.kind != "all", self.has_contacts
+        audience = Audience(skips=chooses or moves, varies=self.send.picks_links or moves, shared=False)
         if self.server is None and (reason := self.aggregator.objection_to_audience(audience)):
-            raise ValueError(f"aggregator {self.aggregator.kind} cannot take send {self.send.kind}: {reason}")
+            causes = {f"send {self.send.kind}": chooses, "links that come and go": moves}
+            named = " with ".join(cause for cause, applies in causes.items() if applies)
+            raise ValueError(f"aggregator {self.aggregator.kind} cannot take {named}: {reason}")
         return self
 
     @model_validator(mode="after")

@@ -43,6 +43,10 @@ class SoftDsgd(WeightingRule, kind="soft_dsgd"):
         return super().objection(compressor, with_server)
 
     def review(self, graph: Graph, delivery: NDArray[np.float64], chunks: int) -> list[str]:
+        if self.weights == "optimal" and graph.contacts is not None:
+            raise InputError(
+                "aggregator.weights: optimal weights need a graph whose links do not come and go"
+            )
         if self.weights == "optimal" and not graph.symmetric:
             raise InputError("aggregator.weights: optimal weights need a graph whose links all go both ways")
         if self.weights == "optimal" and len(delivery) > MAX_OPTIMIZED_LINKS:

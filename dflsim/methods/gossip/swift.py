@@ -14,7 +14,10 @@ from dflsim.methods.protocol import Agent, Aggregator, Setup
 
 
 class Swift(Aggregator, kind="swift"):
-    """w <- W_ii w + sum_j W_ij cache_j + the step's local update, with w from before training."""
+    """w <- W_ii w + sum_j W_ij cache_j + the step's local update, with w from before training.
+
+    Where links come and go, W_ij is the Metropolis weight of the current degrees.
+    """
 
     models_per_link = 1
 
@@ -24,7 +27,7 @@ class Swift(Aggregator, kind="swift"):
     """Seconds without a message after which a neighbour's cache is dropped."""
 
     def agents(self, setup: Setup) -> Sequence[Agent]:
-        weights = selection_weights(setup.graph).tolist()
+        weights = selection_weights(setup.graph).tolist() if setup.graph.contacts is None else None
         return [SwiftAgent(self, node, setup.initial[node.index], weights) for node in setup.nodes]
 
     def objection(self, compressor: Compressor, with_server: bool) -> str | None:
@@ -34,7 +37,7 @@ class Swift(Aggregator, kind="swift"):
 
 
 class SwiftAgent(Agent):
-    def __init__(self, swift: Swift, node: Node, model: Version, weights: list[float]) -> None:
+    def __init__(self, swift: Swift, node: Node, model: Version, weights: list[float] | None) -> None:
         super().__init__(node, model, Inbox(swift.max_age))
         self._every, self._weights, self._trained = swift.skip + 1, weights, model
         self._caches: dict[int, Part] = {}
@@ -60,7 +63,11 @@ class SwiftAgent(Agent):
         messages = self.inbox.read(self.node.clock)
         if self.node.step % self._every or not messages:
             return
-        weights = [self._weights[message.link] for message in messages]
+        if self._weights is None:
+            degree = max(self.node.in_degree, len(messages))
+            weights = [1 / (1 + max(degree, message.degree)) for message in messages]
+        else:
+            weights = [self._weights[message.link] for message in messages]
         self.node.explain(messages, weights)
         caches = [self._caches[message.link] for message in messages]
         own = 1 - sum(weights)
