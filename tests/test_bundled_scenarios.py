@@ -23,7 +23,7 @@ def briefly(scenario, model=None):
     length = (
         {"server.rounds": 1, "server.participation": 0.02}
         if scenario.server
-        else {"duration": 1, "topology.nodes": 4}
+        else {"duration": 1, "topology.nodes": 4, "nodes.period": 0.5}
     )
     small = {
         "data.dataset": SMALL_DATA,
@@ -46,7 +46,9 @@ def test_it_is_valid_and_runs(name):
         briefly(scenario, "linear")
 
 
-@pytest.mark.parametrize("name", ["dflaa/emnist", "dflaa/cifar10", "sapef/cifar10", "sapef/cifar100"])
+@pytest.mark.parametrize(
+    "name", ["dflaa/emnist", "dflaa/cifar10", "sapef/cifar10", "sapef/cifar100", "sapef/femnist"]
+)
 def test_the_papers_models_run_and_move_to_fashion_mnist(name):
     scenario = cells_of(name, {"seed": 0, "data.dataset": "fashion_mnist"})[0]
     assert scenario.data.dataset.kind == "fashion_mnist"

@@ -74,7 +74,8 @@ class Learner:
     def _prepare_training(self, shards: Sequence[Rows]) -> None:
         learning, data, store, place = self._learning, self._data, self.store, self.store.device.place
         inputs, targets = torch.from_numpy(data.train_x).to(place), torch.from_numpy(data.train_y).to(place)
-        rows = TrainingData(inputs, targets, data.shape.outputs, learning.augment)
+        rescale = data.normalization.rescaler(place)
+        rows = TrainingData(inputs, targets, data.shape.outputs, learning.augment, rescale)
         self._kernels = kernels = Kernels(
             self._build, data.shape, partial(_example_batch, rows), self._batches
         )
@@ -108,7 +109,8 @@ class Learner:
 
     def _held_out(self, inputs: np.ndarray, targets: np.ndarray) -> HeldOut:
         size = IMAGE_BATCH_ROWS if self._training.kernel.convolves and not self._on_card else BATCH_ROWS
-        rows = torch.from_numpy(inputs), torch.from_numpy(targets)
+        rescale = self._data.normalization.rescaler(torch.device("cpu"))
+        rows = rescale(as_inputs(torch.from_numpy(inputs))), torch.from_numpy(targets)
         return HeldOut(*rows, self._data.shape.outputs, self._kernels, self.store, size)
 
     def _compare_with_cpu(self) -> None:

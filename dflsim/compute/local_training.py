@@ -17,6 +17,7 @@ from dflsim.core.streams import integer_seed
 from dflsim.errors import InputError
 from dflsim.learning.augmentation import augment
 from dflsim.learning.data import as_inputs
+from dflsim.learning.normalization import Rescale
 from dflsim.learning.training import TrainSettings
 
 COUNTERS = "model counters"
@@ -30,6 +31,7 @@ class TrainingData:
     targets: Tensor
     classes: int
     augment: Sequence[str]
+    rescale: Rescale
 
 
 class Batching(NamedTuple):
@@ -125,7 +127,7 @@ class LocalTraining:
         if "flips" in given:
             flipped = -targets if targets.is_floating_point() else data.classes - 1 - targets
             targets = torch.where(given["flips"].view(-1, *[1] * (targets.dim() - 1)), flipped, targets)
-        return [inputs.unflatten(0, rows.shape).contiguous(), targets]
+        return [data.rescale(inputs).unflatten(0, rows.shape).contiguous(), targets]
 
     def _gradients(
         self,

@@ -1,13 +1,15 @@
 """A data set in memory, and what is known about it before it is read."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+
+from dflsim.learning.normalization import Normalization
 
 Task = Literal["classes", "regression", "multilabel", "tokens"]
 Inputs = Literal["images", "as_is"]
@@ -79,6 +81,8 @@ class Data:
     """The node whose own each test row is, or NO_NODE."""
     client_names: tuple[str, ...] | None = None
     """What the data call the owners, in node order."""
+    normalization: Normalization = field(default_factory=Normalization)
+    """How images reach the model. The scenario states it, so it is no part of the digest."""
 
     @cached_property
     def shape(self) -> DataShape:

@@ -118,6 +118,19 @@ class LeNet(Model, kind="lenet"):
         )
 
 
+class LeafCNN(Model, kind="leaf_cnn"):
+    """LEAF's network for FEMNIST: two padded, pooled 5x5 convolutions of 32 and 64, then 2,048 units."""
+
+    def build(self, shape: DataShape) -> nn.Module:
+        channels, height, width = self._image_size(shape, smallest=4)
+        return nn.Sequential(
+            *(nn.Conv2d(channels, 32, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)),
+            *(nn.Conv2d(32, 64, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)),
+            *(nn.Flatten(), nn.Linear(64 * (height // 4) * (width // 4), 2048), nn.ReLU()),
+            nn.Linear(2048, shape.outputs),
+        )
+
+
 def _block(channels: int, width: int, bias: bool) -> nn.Module:
     return nn.Sequential(
         nn.Conv2d(channels, width, 3, padding=1, bias=bias), nn.BatchNorm2d(width), nn.ReLU()
@@ -133,18 +146,30 @@ class _ResidualPair(nn.Module):
         return images + self.pair(images)
 
 
+class _RectifiedPair(_ResidualPair):
+    def __init__(self, width: int, bias: bool) -> None:
+        super().__init__(width, bias)
+        self.pair.get_submodule("1").register_module("2", nn.Identity())
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return super().forward(images).relu()
+
+
 class DflaaCNN(Model, kind="dflaa_cnn"):
     """The DFL-AA paper's CIFAR-10 network: six 3x3 convolutions with BatchNorm, then 256 hidden units."""
 
     dropout: float = Field(0.2, ge=0, lt=1)
     """Share of the last layer's inputs that is dropped in training."""
+    skip: Literal["after_relu", "before_relu"] = "after_relu"
+    """The residual pair is x + relu(f(x)), or relu(x + f(x)) as in the authors' code."""
 
     def build(self, shape: DataShape) -> nn.Module:
         channels, height, width = self._image_size(shape, smallest=8)
+        pair = _ResidualPair if self.skip == "after_relu" else _RectifiedPair
         return nn.Sequential(
             *(_block(channels, 64, bias=False), _block(64, 64, bias=False), nn.MaxPool2d(2)),
             *(_block(64, 128, bias=False), _block(128, 128, bias=False), nn.MaxPool2d(2)),
-            *(_ResidualPair(128, bias=False), nn.MaxPool2d(2)),
+            *(pair(128, bias=False), nn.MaxPool2d(2)),
             *(nn.AvgPool2d((height // 8, width // 8)), nn.Flatten(), nn.Linear(128, 256), nn.ReLU()),
             *_dropout(self.dropout),
             nn.Linear(256, shape.outputs),

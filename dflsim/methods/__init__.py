@@ -4,7 +4,7 @@ from dflsim.methods.gossip import balanced, choco, dflaa, push_sum, robust, simp
 from dflsim.methods.gossip.value_rule import ValueRule
 from dflsim.methods.gossip.weighting_rule import WeightingRule
 from dflsim.methods.protocol import Aggregator
-from dflsim.methods.server import cser, fedavg, scaffold
+from dflsim.methods.server import cser, ef_reset, fedavg, scaffold
 
 __all__ = [
     "Aggregator",
@@ -14,6 +14,7 @@ __all__ = [
     "choco",
     "cser",
     "dflaa",
+    "ef_reset",
     "fedavg",
     "push_sum",
     "robust",

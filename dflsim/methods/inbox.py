@@ -1,6 +1,7 @@
 """The messages that a node holds, their ages, and its estimate of each link's rate."""
 
 import math
+from functools import cached_property
 
 from dflsim.core.messages import SECOND, Message
 
@@ -49,6 +50,30 @@ class Inbox:
         if self._max_age < math.inf:
             self.held = {key: message for key, message in self.held.items() if message.age <= self._max_age}
         return list(self.held.values())
+
+
+class RecountingInbox(Inbox):
+    """Updates q_hat whenever a message is read, so a reused one counts again and a replaced one never."""
+
+    @cached_property
+    def _counted(self) -> set[int]:
+        """The links whose q_hat has had its first value, which is that of the first message read."""
+        return set()
+
+    def offer(self, message: Message) -> bool:
+        rate = self.rates.get(message.link)
+        kept = super().offer(message)
+        if rate is not None:
+            self.rates[message.link] = rate
+        return kept
+
+    def read(self, clock: int) -> list[Message]:
+        messages = super().read(clock)
+        for message in messages:
+            rate = message.rate if message.link in self._counted else message.completeness
+            message.rate = self.rates[message.link] = rate + self._beta * (message.completeness - rate)
+            self._counted.add(message.link)
+        return messages
 
 
 class Queue(Inbox):

@@ -117,6 +117,8 @@ VALUES = {
     "choco": "CHOCO-SGD",
     "clipped_gossip": "ClippedGossip",
     "fedavg": "FedAvg",
+    "ef_reset": "EF with resets",
+    "leaf_cnn": "LEAF CNN",
     "diloco": "DiLoCo",
     "powersgd": "PowerSGD",
     "sapef": "SA-PEF",

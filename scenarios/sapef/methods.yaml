@@ -3,10 +3,11 @@ extends: cifar10.yaml
 sweep:
   axes:
     method:
-      dense: {compression: none}
+      dense: {compression: none, train.schedule: {kind: constant, warmup: 0}}
       ratio 1: {compression.ratio: 1}
       sapef: {compression.feedback: sapef}
       saef: {compression.feedback: saef}
       ef: {compression.feedback: ef}
+      ef_reset: {aggregator: ef_reset}
       cser: {aggregator: cser}
-  seeds: [0, 1, 2]
+  seeds: [0, 1, 2, 3, 4]

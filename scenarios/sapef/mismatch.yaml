@@ -1,11 +1,8 @@
-# SA-PEF: gradient mismatch under each feedback.
-extends: cifar10.yaml
+# SA-PEF: gradient mismatch under each method.
+extends: methods.yaml
+data:
+  partition: {alpha: 0.1}
 eval: {mismatch: true}
 sweep:
-  axes:
-    method:
-      ratio 1: {compression.ratio: 1}
-      sapef: {compression.feedback: sapef}
-      saef: {compression.feedback: saef}
-      ef: {compression.feedback: ef}
-  seeds: [0, 1, 2]
+  exclude:
+    - {method: dense}

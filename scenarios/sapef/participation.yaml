@@ -1,13 +1,5 @@
-# SA-PEF: 10% or 50% of the clients take part.
-extends: cifar10.yaml
-sweep:
-  axes:
-    method:
-      dense: {compression: none}
-      ratio 1: {compression.ratio: 1}
-      sapef: {compression.feedback: sapef}
-      saef: {compression.feedback: saef}
-      ef: {compression.feedback: ef}
-      cser: {aggregator: cser}
-    server.participation: [0.1, 0.5]
-  seeds: [0, 1, 2]
+# SA-PEF: the authors' two settings, in which more clients take part where the labels are more skewed.
+extends: methods.yaml
+sweep.axes.setting:
+  10%, Dirichlet 0.5: {server.participation: 0.1, data.partition.alpha: 0.5}
+  50%, Dirichlet 0.1: {server.participation: 0.5, data.partition.alpha: 0.1}

@@ -113,10 +113,14 @@ ROBUST = ("median", "trimmed_mean", "clipped_gossip")
 
 
 class Dense(Peer):
+    def counts_each_use(self):
+        return getattr(self.rule, "estimate", None) == "per_aggregation"
+
     def receive(self, letter):
         if self.usable(letter) and letter.number > self.numbers.get(letter.sender, 0):
             self.numbers[letter.sender] = letter.number
-            self.count(letter.sender, letter.completeness)
+            if not self.counts_each_use():
+                self.count(letter.sender, letter.completeness)
             letter.filled = torch.where(letter.mask, letter.content, self.model)
             self.inbox = [held for held in self.inbox if held.sender != letter.sender] + [letter]
 
@@ -133,6 +137,9 @@ class Dense(Peer):
         if self.rule.kind in ROBUST:
             self.model = self.robustly(self.trained, [(each.content, each.mask) for each in self.inbox])
             return
+        if self.counts_each_use():
+            for letter in self.inbox:
+                self.count(letter.sender, letter.completeness)
         self.mix(*self.weights())
 
     def mix(self, own, weights):

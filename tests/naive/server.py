@@ -107,6 +107,38 @@ class Cser(Server):
         self.w = torch.cat([self.own.mean(0), tally.move(self.w, 0)[d:]])
 
 
+class EfReset(Server):
+    """In the signs of the SA-PEF authors' code, where an update is end - start."""
+
+    def __init__(self, world):
+        super().__init__(world)
+        self.e, self.last_sent, self.e_bar = torch.zeros(world.nodes, self.d), {}, {}
+        self.c1 = Compression(self.scenario.compression, self.d, self.rule.reset_ratio)
+
+    def as_descent(self, compress, vector, rng):
+        """Which way `sign` rounds a zero depends on the sign convention."""
+        chosen, sent = compress(-vector, rng)
+        return chosen, -sent
+
+    def play(self, clients, tally):
+        resets, d = Tally(self.world, self.c1, 0), self.d
+        for i in clients:
+            if self.round - 1 in self.e_bar and i in self.last_sent:
+                self.e[i] += self.last_sent.pop(i) - self.e_bar[self.round - 1]
+            end, rng = self.train(i, self.w), self.rng(i)
+            u = (end - self.w)[:d] + self.e[i]
+            chosen, sent = self.as_descent(self.compress, u, rng)
+            tally.upload(i, chosen, sent, end, len(self.world.shards[i]))
+            self.e[i] = u - sent
+            if self.round % self.rule.reset_every == 0:
+                chosen, self.last_sent[i] = self.as_descent(self.c1, self.e[i], rng)
+                resets.upload(i, chosen, self.last_sent[i])
+                self.e[i] -= self.last_sent[i]
+        if resets.senders.any():
+            self.e_bar[self.round] = resets.mean()
+        self.w = tally.move(self.w, self.scenario.server.lr * tally.mean(over_senders=True) + resets.mean())
+
+
 class Scaffold(Server):
     def __init__(self, world):
         super().__init__(world)
@@ -140,5 +172,5 @@ class Scafcom(Scaffold):
 
 
 def server_of(world):
-    kinds = {"fedavg": FedAvg, "cser": Cser, "scaffold": Scaffold, "scafcom": Scafcom}
+    kinds = {"fedavg": FedAvg, "cser": Cser, "ef_reset": EfReset, "scaffold": Scaffold, "scafcom": Scafcom}
     return kinds[world.scenario.aggregator.kind](world)

@@ -18,6 +18,7 @@ from dflsim.learning.own.given import REQUIRED
 from dflsim.version import VERSION
 
 _DAMAGE = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
+_OWNERS = "owners", "test_owners"
 
 
 def cache_folder() -> Path:
@@ -63,11 +64,12 @@ def read_or_decode(file: Path, decode: Callable[[], Data]) -> Data:
     """Call this inside `exclusively`. A cache file that is damaged is made again."""
     with suppress(*_DAMAGE), file.open("rb") as stream, np.load(stream) as arrays:
         if "digest" in arrays:
-            return Data(*(arrays[role] for role in REQUIRED))
+            return Data(**{role: arrays[role] for role in (*REQUIRED, *(arrays.keys() & _OWNERS))})
     data, partial = decode(), file.with_suffix(".partial")
     try:
         with partial.open("wb") as output:
-            np.savez(output, digest=data.digest, **{role: getattr(data, role) for role in REQUIRED})
+            roles = [role for role in (*REQUIRED, *_OWNERS) if getattr(data, role) is not None]
+            np.savez(output, digest=data.digest, **{role: getattr(data, role) for role in roles})
         partial.replace(file)
     except OSError as error:
         partial.unlink(missing_ok=True)

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,8 @@ from dflsim.learning.own.given import Given, Reading, as_array
 SENT140_FIELDS = 5
 """A tweet's id, date, query, user and text."""
 
-Users = dict[str, tuple[NDArray[Any], NDArray[Any]]]
+UserRows = tuple[NDArray[Any], NDArray[Any]]
+Users = dict[str, UserRows]
 
 
 class Leaf(OwnFolders, kind="leaf"):
@@ -33,7 +34,7 @@ class Leaf(OwnFolders, kind="leaf"):
         return [path for place in self._parts().values() for path in _json_files(place)]
 
     def _gather(self) -> Given:
-        parts = {part: _users(place) for part, place in self._parts().items()}
+        parts = {part: read_users(_json_files(place)) for part, place in self._parts().items()}
         names = in_order(parts["train"])
         with naming(self.path):
             if self.clients and self.clients > len(names):
@@ -68,14 +69,15 @@ def _json_files(place: Path) -> list[Path]:
     return files
 
 
-def _users(place: Path) -> Users:
+def read_users(files: Iterable[Path], convert: Callable[..., UserRows] = lambda x, y: (x, y)) -> Users:
+    """Each user's x and y, converted as each file is read."""
     users: Users = {}
-    for path in _json_files(place):
+    for path in files:
         with naming(path):
             for name, rows in _read(path).items():
                 if name in users:
-                    raise InputError(f"user '{name}' is also in another file of {place}")
-                users[name] = rows
+                    raise InputError(f"user '{name}' is also in another file of {path.parent}")
+                users[name] = convert(*rows)
     return users
 
 

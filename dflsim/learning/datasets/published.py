@@ -10,10 +10,11 @@ import zlib
 from dataclasses import replace
 from http.client import HTTPException
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import PositiveFloat, model_validator
 
 from dflsim.errors import InputError, ScenarioWarning
 from dflsim.learning.data import Data, DataShape, blank
@@ -27,6 +28,7 @@ from dflsim.learning.datasets.decoded import (
     summarise,
 )
 from dflsim.learning.datasets.memory import once, shared
+from dflsim.learning.normalization import Normalization
 
 DEBIAN_FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 
@@ -38,6 +40,19 @@ class Published(Dataset):
 
     published: ClassVar[DataShape]
 
+    mean: float | list[float] = 0.5
+    """A pixel p from 0 to 1 reaches the model as (p - mean) / std. A list has a value for each channel."""
+    std: PositiveFloat | list[PositiveFloat] = 0.5
+    """With the default mean, the default gives -1 to 1."""
+
+    @model_validator(mode="after")
+    def _one_value_for_each_channel(self) -> Self:
+        channels = self.published.inputs[0]
+        for key, values in (("mean", self.mean), ("std", self.std)):
+            if isinstance(values, list) and len(values) != channels:
+                raise ValueError(f"{key} needs one number, or a list of {channels}: one for each channel")
+        return self
+
     def shape(self, nodes: int) -> DataShape:
         return self.published
 
@@ -47,7 +62,9 @@ class Published(Dataset):
         root = root or self._default_root()
         with exclusively(self.kind):
             file = cache_file(self.kind, self._files(root) or self._fetch(root))
-            return shared(file, lambda: self._checked(read_or_decode(file, lambda: self._decode(root)), root))
+            data = shared(file, lambda: self._checked(read_or_decode(file, lambda: self._decode(root)), root))
+        normalization = Normalization(*(tuple(np.ravel(each).tolist()) for each in (self.mean, self.std)))
+        return data if normalization == data.normalization else replace(data, normalization=normalization)
 
     def is_at_hand(self, root: Path | None) -> bool:
         return bool(self._files(root or self._default_root()))
@@ -117,14 +134,17 @@ class Published(Dataset):
             if labels.min() < 0 or labels.max() >= expected.outputs:
                 raise InputError(f"{root}: labels lie outside {self.kind}'s {expected.outputs} classes")
         data = replace(data, classes=expected.outputs)
-        if data.shape != expected:
+        self._review_rows(data, root)
+        return data
+
+    def _review_rows(self, data: Data, root: Path) -> None:
+        if data.shape != (expected := self.shape(1)):
             warnings.warn(
                 f"{self.kind} in {root} has {len(data.train_y):,} training and {len(data.test_y):,} test "
                 f"rows; the published set has {expected.train_rows:,} and {expected.test_rows:,}",
                 ScenarioWarning,
                 stacklevel=2,
             )
-        return data
 
 
 def _torchvision(name: str) -> Any:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from dflsim.core.messages import Message
 from dflsim.core.node import Node
 from dflsim.methods.gossip.sparse import AnyInbox
 from dflsim.methods.gossip.weighting_rule import WeightingRule
-from dflsim.methods.inbox import DEFAULT_BETA
+from dflsim.methods.inbox import DEFAULT_BETA, Inbox, RecountingInbox
 from dflsim.network.graph import Graph
 
 
@@ -22,7 +22,9 @@ class DflAa(WeightingRule, kind="dflaa"):
     tau: float = Field(5.0, gt=0)
     """Seconds of age that cost a factor of e."""
     beta: float = Field(DEFAULT_BETA, gt=0, le=1)
-    """Weight of each new message in q_hat."""
+    """Weight of each new completeness in q_hat."""
+    estimate: Literal["per_message", "per_aggregation"] = "per_message"
+    """When q_hat is updated: as a dense message arrives, or each time it is used, as in the authors' code."""
     c_min: float = Field(0.1, ge=0, le=1)
     """Messages with a smaller share of their chunks are discarded."""
     q_floor: float = Field(0.05, ge=1e-9, le=1)
@@ -38,6 +40,9 @@ class DflAa(WeightingRule, kind="dflaa"):
     """Subtract the smallest age in the inbox."""
 
     def inbox(self, kind: type[AnyInbox]) -> AnyInbox:
+        # A sparse message is used once, so the two estimates do not differ for it.
+        if kind is Inbox and self.estimate == "per_aggregation":
+            kind = cast(type[AnyInbox], RecountingInbox)
         return kind(self.max_age, self.beta, self.c_min, stamps=self.age == "timestamp")
 
     def weigh(self, inbox: Sequence[Message], node: Node) -> list[float]:

@@ -41,6 +41,12 @@ class Cser(Aggregator, kind="cser"):
     def objection(self, compressor: Compressor, with_server: bool) -> str | None:
         return None
 
+    def resetter(self, compressor: Compressor) -> Compressor:
+        """C1."""
+        if isinstance(compressor, Sparsifier):
+            return compressor.model_copy(update={"ratio": self.reset_ratio})
+        return compressor
+
     def coordinator(self, setup: Setup) -> Coordinator:
         return CserRounds(setup, self)
 
@@ -49,9 +55,7 @@ class CserRounds(Coordinator):
     def __init__(self, setup: Setup, cser: Cser) -> None:
         super().__init__(setup)
         self._every, self._round, self._parameters = cser.reset_every, 1, self.program.layout.parameters
-        self._resetter = setup.compressor
-        if isinstance(self._resetter, Sparsifier):
-            self._resetter = self._resetter.model_copy(update={"ratio": cser.reset_ratio})
+        self._resetter = cser.resetter(setup.compressor)
         of_parameters, model = replace(self.program.layout, statistics=0), self.program.model_form
         self._reset_framing, self._change_framing = self._resetter.framing(of_parameters), of_parameters.dense
         errors, outputs = [State(RESIDUAL, self._parameters)], [self._change_framing.form, setup.framing.form]
