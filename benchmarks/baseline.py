@@ -91,7 +91,7 @@ class Baseline:
         flat, train = FlatModule(module), self.scenario.train
         workspace = flat.vector()
         nn.utils.vector_to_parameters(workspace, flat.travelling.values())
-        if train.optimizer == "adam":
+        if train.optimizer.kind == "adam":
             optimizer: torch.optim.Optimizer = torch.optim.Adam(module.parameters(), train.lr)
         else:
             optimizer = torch.optim.SGD(module.parameters(), train.lr, train.momentum)

@@ -188,6 +188,9 @@ def test_a_stored_checkpoint_of_format_1_resumes_to_the_whole_result(tmp_path):
     folder = shutil.copytree(STORED / "format_1", tmp_path / "resumed")
     resumed, fresh = (run(folder / "scenario.yaml", out) for out in (folder, tmp_path / "fresh"))
     assert resumed.summary["events_hash"] == fresh.summary["events_hash"]
+    # Format 1 kept no tally of training, so it is unknown up to the first evaluation after the checkpoint.
+    fresh.metrics.loc[:3, ["train_loss", "gradient_norm"]] = float("nan")
+    resumed.metrics = resumed.metrics[fresh.metrics.columns]
     # Another machine wrote the first half, so it may differ by rounding.
     for name in ("metrics", "links"):
         pd.testing.assert_frame_equal(getattr(resumed, name), getattr(fresh, name), rtol=1e-4)

@@ -18,7 +18,9 @@ HEADLINE = [
     "status",
     "accuracy",
     "val_accuracy",
+    "own_accuracy",
     "loss",
+    "train_loss",
     "consensus_distance",
     "chunk_aoi",
     "mean_aoi",
@@ -39,7 +41,8 @@ def run_once(
     out = out or RunFolders(Path("runs"), 8).folder_for(document.name, identity(scenario, device, train))
     with progress_bar() as progress:
         result = run_scenario(scenario, out, train=train, device=device, threads=threads, progress=progress)
-    figures = {key: shown(result.summary.get(key), key) for key in HEADLINE}
+    keys = [*HEADLINE[:2], *result.summary.get("own_figures", []), *HEADLINE[2:]]
+    figures = {key: shown(result.summary.get(key), key) for key in keys}
     show_table(["", ""], [(key, text) for key, text in figures.items() if text])
 
     from dflsim.report import plot_run

@@ -2,31 +2,48 @@
 
 import hashlib
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from dflsim.compute.capture import captures_for
 from dflsim.compute.checks import compare_moves
 from dflsim.compute.device import Column, Device
 from dflsim.compute.executor import Executor
-from dflsim.compute.local_training import COUNTERS, LocalTraining, TrainingData
+from dflsim.compute.local_training import (
+    COUNTERS,
+    TALLY,
+    LocalTraining,
+    TrainingData,
+)
 from dflsim.compute.minibatches import Minibatches
 from dflsim.compute.scheduler import Threads
-from dflsim.compute.scoring import BATCH_ROWS, IMAGE_BATCH_ROWS, HeldOut, Scores, consensus_distance
+from dflsim.compute.scoring import (
+    BATCH_BYTES,
+    BATCH_ROWS,
+    IMAGE_BATCH_ROWS,
+    HeldOut,
+    Totals,
+    consensus_distance,
+)
 from dflsim.compute.store import Store
 from dflsim.compute.tracing.kernels import Kernel, Kernels
 from dflsim.compute.training import Trainer, nodes_per_task
 from dflsim.core.framing import pack
+from dflsim.core.functions import Tensors
 from dflsim.core.operations import Part, Program, Version
 from dflsim.errors import ScenarioWarning
 from dflsim.learning.data import Data, as_inputs
 from dflsim.learning.flat import FlatModule, build_module
+from dflsim.learning.metrics import Metric, Scores
 from dflsim.learning.models import Model
+from dflsim.learning.optimizers import Sgd
 from dflsim.learning.partitions import Rows
 from dflsim.learning.training import TrainSettings
 
@@ -35,6 +52,10 @@ MOST_BYTES_TO_BATCH = 2**20
 exceeds the arithmetic."""
 
 BATCHES_PER_TASK = 5
+KEPT_OUTPUT_BYTES = 2**27
+"""Models are scored in turns, so that about this much of their outputs waits for a user's metrics."""
+
+OPTIMIZERS = "own optimizer/"
 
 REHEARSAL_ROWS = 16
 
@@ -51,6 +72,7 @@ class Learning:
     optimizer_lasts: bool
     """Whether a node's optimizer keeps its state from one local training to the next."""
     test_rows: int | None
+    metrics: Sequence[Metric]
     batched: bool | None
     cuda_graphs: bool
 
@@ -68,24 +90,27 @@ class Learner:
         self.has_hidden_state = self._kernels.has_hidden_state
         self.thread_count = 1 if kernel.obstacle or self._on_card else threads.threads
         self.executor = Executor(store, threads, self.thread_count, self._initial_model, self._trainer.work)
-        self.step_bytes = kernel.bytes * learning.train.steps
+        self.step_bytes = kernel.bytes * self._most_steps
         """What one local training makes, which is a fixed measure of how long it takes."""
 
     def _prepare_training(self, shards: Sequence[Rows]) -> None:
         learning, data, store, place = self._learning, self._data, self.store, self.store.device.place
         inputs, targets = torch.from_numpy(data.train_x).to(place), torch.from_numpy(data.train_y).to(place)
         rescale = data.normalization.rescaler(place)
-        rows = TrainingData(inputs, targets, data.shape.outputs, learning.augment, rescale)
+        rows = TrainingData(inputs, targets, data.shape, learning.augment, rescale)
+        loss = learning.train.objective.loss(data.shape.task, place)
         self._kernels = kernels = Kernels(
-            self._build, data.shape, partial(_example_batch, rows), self._batches
+            self._build, data.shape, loss, partial(_example_batch, rows), self._batches
         )
-        minibatches = Minibatches(shards, learning.train.batch_size, learning.train.steps, learning.seed)
+        steps = learning.train.steps_by_node(list(map(len, shards)), learning.seed)
+        minibatches = Minibatches(shards, learning.train.batch_size, steps, learning.seed)
+        self._most_steps, self._batch_rows = int(steps.max()), minibatches.size
         self._training = LocalTraining(
             learning.train, rows, kernels, minibatches.size, learning.seed, learning.optimizer_lasts
         )
         batched = self._training.kernel.many is not None
         kernels.batches = lambda _: batched
-        captures = captures_for(store.device, learning.train.steps, learning.cuda_graphs, batched)
+        captures = captures_for(store.device, self._most_steps, learning.cuda_graphs, batched)
         self._trainer = Trainer(self._training, minibatches, kernels, store, learning.seed, captures)
         if counters := store.states.get(("node", COUNTERS)):
             counters.tensor[:] = kernels.flat.counter_vector()
@@ -109,9 +134,11 @@ class Learner:
 
     def _held_out(self, inputs: np.ndarray, targets: np.ndarray) -> HeldOut:
         size = IMAGE_BATCH_ROWS if self._training.kernel.convolves and not self._on_card else BATCH_ROWS
+        budget = max(BATCH_BYTES, self.store.device.task_bytes)
+        size = min(size, max(1, budget // max(1, self._training.kernel.bytes)) * self._batch_rows)
         rescale = self._data.normalization.rescaler(torch.device("cpu"))
         rows = rescale(as_inputs(torch.from_numpy(inputs))), torch.from_numpy(targets)
-        return HeldOut(*rows, self._data.shape.outputs, self._kernels, self.store, size)
+        return HeldOut(*rows, self._data.shape, self._kernels, self.store, size, self._learning.metrics)
 
     def _compare_with_cpu(self) -> None:
         """Trains and mixes a small wave on both devices."""
@@ -120,7 +147,7 @@ class Learner:
             data, train_x=data.train_x[rows], train_y=data.train_y[rows], classes=data.shape.outputs
         )
         # Adam's first step is the gradient's sign, which magnifies rounding where that is near zero.
-        train = self._learning.train.model_copy(update={"steps": 1, "optimizer": "sgd"})
+        train = self._learning.train.model_copy(update={"steps": 1, "epochs": None, "optimizer": Sgd()})
         learning = replace(self._learning, train=train)
         start, found = _rehearse(learning, few, self.store, self.store.device, self.threads)
         _, expected = _rehearse(learning, few, self.store, Device.named("cpu"), self.threads)
@@ -159,18 +186,46 @@ class Learner:
         groups = [distinct[first : first + size] for first in range(0, len(distinct), size)]
         starts = range(0, len(held_out.batches), BATCHES_PER_TASK)
 
-        def totals(task: tuple[list[Version], int]) -> Tensor:
+        def totals(task: tuple[list[Version], int]) -> Totals:
             group, first = task
             nodes, batches = [holders[version] for version in group], slice(first, first + BATCHES_PER_TASK)
             return held_out.totals(nodes, self.store.gather(group), self.counters(nodes), batches)
 
-        parts = self.threads.map(
-            totals, [(group, first) for first in starts for group in groups], self.thread_count
-        )
-        summed = torch.cat(parts).cpu().numpy().reshape(len(starts), len(distinct), -1).sum(0)
+        sums = []
+        own: list[dict[str, float]] = []
+        at_once = max(1, KEPT_OUTPUT_BYTES // max(1, size * held_out.kept_bytes))
+        for first in range(0, len(groups), at_once):
+            tasks = list(product(groups[first : first + at_once], starts))
+            parts = self.threads.map(totals, tasks, self.thread_count)
+            for at in range(0, len(parts), len(starts)):
+                of_group = parts[at : at + len(starts)]
+                sums.append(torch.stack([part.sums for part in of_group]))
+                own += self.threads.call(held_out.own_figures, of_group) if held_out.kept_bytes else []
         places = {version: place for place, version in enumerate(distinct)}
-        summed = summed[[places[version] for version in models]]
-        return Scores(summed[:, 0] / held_out.count, summed[:, 1:], held_out.rows)
+        order = [places[version] for version in models]
+        return held_out.scores(
+            torch.cat(sums, 1).cpu().numpy().sum(0)[order], [own[at] for at in order if own]
+        )
+
+    def training_tally(self) -> NDArray[np.float64]:
+        """Each node's TALLY since the last call."""
+        tally = self.store.states["node", TALLY.name].tensor
+        sums = tally.cpu().numpy().copy()
+        tally.zero_()
+        return sums
+
+    def memory(self) -> Tensors:
+        """What a checkpoint needs beyond the store."""
+        own = self._training.own
+        return {f"{OPTIMIZERS}{node}": state for node, state in (own.memory() if own else {}).items()}
+
+    def resume(self, tensors: Mapping[str, Tensor]) -> None:
+        if f"state/node/{TALLY.name}" not in tensors:
+            # The checkpoint is older than the tally, so the next evaluation cannot know these figures.
+            self.store.states["node", TALLY.name].tensor.fill_(np.nan)
+        if own := self._training.own:
+            names = [name for name in tensors if name.startswith(OPTIMIZERS)]
+            own.resume({int(name.removeprefix(OPTIMIZERS)): tensors[name].clone() for name in names})
 
     def consensus_distance(self, models: Sequence[Version]) -> float:
         return self.threads.call(

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from dflsim.compute.minibatches import NO_ROW
-from dflsim.compute.optimizers import MOMENTS, Piece, merged, regularize, take_step
+from dflsim.compute.optimizers import MOMENTS, Piece, merged, norms, regularize, take_step, whole
+from dflsim.compute.own_optimizers import OwnOptimizers
 from dflsim.compute.tracing.direct import Purpose
 from dflsim.compute.tracing.kernels import Kernels
 from dflsim.core.functions import State, Tensors
@@ -16,20 +18,27 @@ from dflsim.core.noise import as_uniform, random_bits
 from dflsim.core.streams import integer_seed
 from dflsim.errors import InputError
 from dflsim.learning.augmentation import augment
-from dflsim.learning.data import as_inputs
+from dflsim.learning.data import DataShape, as_inputs
 from dflsim.learning.normalization import Rescale
+from dflsim.learning.objectives import flipped
+from dflsim.learning.optimizers import Adam, OwnOptimizer
 from dflsim.learning.training import TrainSettings
 
 COUNTERS = "model counters"
 SKIPPED = "steps without a gradient"
 MODEL, CORRECTION, MEAN_GRADIENT = "model", "correction", "mean gradient"
 
+TALLY = State("training tally", 3, torch.float64)
+"""Since the last evaluation: a node's trainings, the sum of their mean losses, and that of their first
+gradients' norms."""
+TRAININGS, LOSS, GRADIENT_NORM = range(3)
+
 
 @dataclass(frozen=True)
 class TrainingData:
     inputs: Tensor
     targets: Tensor
-    classes: int
+    shape: DataShape
     augment: Sequence[str]
     rescale: Rescale
 
@@ -39,6 +48,8 @@ class Batching(NamedTuple):
 
     purpose: Purpose
     sizes: tuple[int, ...]
+    widths: tuple[int, ...] = ()
+    """Where nodes take different numbers of steps, the longest first: how many take each."""
 
 
 class LocalTraining:
@@ -53,68 +64,101 @@ class LocalTraining:
         seed: int,
         lasting: bool,
     ) -> None:
-        self._settings, self._data, self._kernels, self._seed, self._lasting = (
-            settings,
-            data,
-            kernels,
-            seed,
-            lasting,
-        )
+        self._settings, self._data, self._kernels = settings, data, kernels
+        self._seed, self._lasting = seed, lasting
         self.kernel, flat = kernels.get("train", size), kernels.flat
         """For a full batch."""
-        self._optimizer_state = [State(name, flat.parameter_count) for name in MOMENTS[: settings.moments]]
-        if self.kernel.one is None and settings.optimizer == "adam":
+        optimizer = settings.optimizer
+        self.own = OwnOptimizers(optimizer, settings, flat) if isinstance(optimizer, OwnOptimizer) else None
+        """These are Python objects, so a training that uses them cannot be captured."""
+        self._moments = () if self.own else MOMENTS[: settings.moments]
+        self._optimizer_state = [State(name, flat.parameter_count) for name in self._moments]
+        if self.kernel.one is None and isinstance(optimizer, Adam):
             self._optimizer_state.append(State(SKIPPED, len(flat.spans)))
         counters = State(COUNTERS, len(flat.counter_vector()), torch.int64)
-        self.state = [*(self._optimizer_state if lasting else []), *([counters] if counters.length else [])]
+        self.state = [
+            TALLY,
+            *(self._optimizer_state if lasting else []),
+            *([counters] if counters.length else []),
+        ]
+
+    def loss_can_pad(self) -> bool:
+        return self._kernels.loss.can_pad(self._data.targets, self._kernels.width)
 
     def __call__(
         self, batching: Batching, given: Tensors, trainings: Sequence[tuple[int, int]] = ()
     ) -> Tensors:
         """Trains `given[MODEL]` and the state in place, and returns them with any MEAN_GRADIENT.
 
-        Beside these it takes `rows`, `keys` for noise, `rates`, `counts` of earlier trainings, and perhaps
-        `flips` and a CORRECTION. `trainings` has each node and its count, for a module that runs as it is.
+        Beside these it takes `rows`, `keys` for noise, `rates`, its `steps`, the `earlier steps`, and perhaps
+        `flips` and a CORRECTION. `trainings` has each node and its count, for what cannot be captured.
         """
-        settings, flat, models = self._settings, self._kernels.flat, given[MODEL]
+        models, wave = given[MODEL], dict(given)
         results = {name: given[name] for name in (MODEL, *(state.name for state in self.state))}
-        state = {
-            each.name: given[each.name] if self._lasting else models.new_zeros(len(models), each.length)
-            for each in self._optimizer_state
-        }
-        moments = [state[name] for name in MOMENTS[: settings.moments]]
-        parameters = models[:, : flat.parameter_count]
-        counters = given.get(COUNTERS, given["rows"][:, 0, :0])
-        views = flat.views(models[0], counters[0]) if len(models) == 1 else flat.views(models, counters)
+        if not self._lasting:
+            wave |= {each.name: models.new_zeros(len(models), each.length) for each in self._optimizer_state}
+            wave["earlier steps"] = torch.zeros_like(given["steps"])
+        if self._settings.proximal:
+            wave["start"] = models[:, : self._kernels.flat.parameter_count].clone()
         if CORRECTION in given:
-            results[MEAN_GRADIENT] = torch.zeros_like(models)
-        taken = given["counts"] * (settings.steps if self._lasting else 0)
+            wave[MEAN_GRADIENT] = results[MEAN_GRADIENT] = torch.zeros_like(models)
+        widths = batching.widths or (len(models),) * len(batching.sizes)
+        for width, positions in groupby(range(len(widths)), widths.__getitem__):
+            part = wave if width == len(models) else {name: each[:width] for name, each in wave.items()}
+            self._train(batching, list(positions), part, trainings[:width])
+        if CORRECTION in given and batching.widths:
+            results[MEAN_GRADIENT].mul_(len(widths) / given["steps"][:, None])
+        if self.own and not self._lasting:
+            self.own.forget([node for node, _ in trainings])
+        return results
 
-        all_rows = given["rows"].transpose(0, 1)
+    def _train(
+        self, batching: Batching, positions: list[int], wave: Tensors, trainings: Sequence[tuple[int, int]]
+    ) -> None:
+        """The local steps at these positions, which every node of `wave` takes."""
+        settings, flat, models = self._settings, self._kernels.flat, wave[MODEL]
+        moments, parameters = [wave[name] for name in self._moments], models[:, : flat.parameter_count]
+        counters = wave.get(COUNTERS, wave["rows"][:, 0, :0])
+        views = flat.views(models[0], counters[0]) if len(models) == 1 else flat.views(models, counters)
+        all_rows = wave["rows"][:, positions[0] : positions[-1] + 1].transpose(0, 1)
         present = all_rows != NO_ROW
         weights, all_rows = (
             present / present.sum(2, keepdim=True),
             torch.where(present, all_rows, all_rows[:, :, :1]),
         )
-        for position, size in enumerate(batching.sizes):
-            batch = [
-                *self._batch(given, position, all_rows[position, :, :size]),
-                weights[position, :, :size].contiguous(),
-            ]
-            gradients, used = self._gradients(
-                batching.purpose, position, views, batch, given["keys"], trainings
+        tally, losses = wave[TALLY.name], []
+        for at, position in enumerate(positions):
+            size = batching.sizes[position]
+            batch = [*self._batch(wave, position, all_rows[at, :, :size]), weights[at, :, :size].contiguous()]
+            (*gradients, loss), used = self._gradients(
+                batching.purpose, position, views, batch, wave["keys"], trainings
             )
-            pieces = [Piece(flat.spans[at], each) for at, each in zip(used, gradients, strict=True)]
-            if CORRECTION in given:
-                pieces = [self._corrected(pieces, parameters, given[CORRECTION], results[MEAN_GRADIENT])]
+            losses.append(loss)
+            pieces = [
+                Piece(flat.spans[each], gradient) for each, gradient in zip(used, gradients, strict=True)
+            ]
+            if settings.proximal or CORRECTION in wave:
+                # These reach every parameter, as adding them to a zeroed `grad` would.
+                pieces = [whole(pieces, parameters)]
+            elif SKIPPED in wave:
+                pieces = _counting_skips(pieces, used, wave[SKIPPED])
+            elif len(models) > 1:
+                pieces = merged(pieces)
+            if position == 0:
+                tally[:, GRADIENT_NORM].add_(norms(pieces))
+                tally[:, TRAININGS].add_(1)
+            if settings.proximal:
+                pieces[0].gradient.add_(parameters - wave["start"], alpha=settings.proximal)
+            regularize(settings, parameters, pieces)
+            if CORRECTION in wave:
+                corrected = pieces[0].gradient.add_(wave[CORRECTION][:, : flat.parameter_count])
+                wave[MEAN_GRADIENT][:, : flat.parameter_count].add_(corrected, alpha=1 / len(batching.sizes))
+            if self.own:
+                self.own.step([node for node, _ in trainings], parameters, pieces, wave["rates"])
             else:
-                if SKIPPED in state:
-                    pieces = _counting_skips(pieces, used, state[SKIPPED])
-                elif len(models) > 1:
-                    pieces = merged(pieces)
-                regularize(settings, parameters, pieces)
-            take_step(settings, parameters, moments, pieces, given["rates"], taken + (position + 1))
-        return results
+                numbers = wave["earlier steps"] + (position + 1)
+                take_step(settings, parameters, moments, pieces, wave["rates"], numbers)
+        tally[:, LOSS].add_(torch.stack(losses).sum(0) / wave["steps"])
 
     def _batch(self, given: Tensors, position: int, rows: Tensor) -> list[Tensor]:
         """One local step's inputs and targets."""
@@ -125,8 +169,8 @@ class LocalTraining:
             draws = as_uniform(random_bits(given["keys"], 3 * rows.shape[1], position))
             inputs = augment(inputs, data.augment, draws.view(-1, 3))
         if "flips" in given:
-            flipped = -targets if targets.is_floating_point() else data.classes - 1 - targets
-            targets = torch.where(given["flips"].view(-1, *[1] * (targets.dim() - 1)), flipped, targets)
+            lies = flipped(data.shape.task, targets, data.shape.outputs)
+            targets = torch.where(given["flips"].view(-1, *[1] * (targets.dim() - 1)), lies, targets)
         return [data.rescale(inputs).unflatten(0, rows.shape).contiguous(), targets]
 
     def _gradients(
@@ -138,7 +182,10 @@ class LocalTraining:
         keys: Tensor,
         trainings: Sequence[tuple[int, int]],
     ) -> tuple[Sequence[Tensor], tuple[int, ...]]:
-        """A gradient for each parameter that gets one, and which those are. One node's views have no rows."""
+        """A gradient for each parameter that gets one and then the loss, and which parameters those are.
+
+        One node's views have no rows.
+        """
         kernel = self._kernels.get(purpose, batch[-1].shape[1])
         if len(keys) > 1 and kernel.many is None:
             each = [
@@ -171,16 +218,6 @@ class LocalTraining:
         if self.kernel.one is not None and used != self.kernel.used:
             raise InputError("model: which of its parameters get a gradient depends on the size of the batch")
         return gradients, used
-
-    def _corrected(self, pieces: list[Piece], parameters: Tensor, correction: Tensor, mean: Tensor) -> Piece:
-        """A correction reaches every parameter, as adding it to a zeroed `grad` would."""
-        count = parameters.shape[1]
-        whole = Piece(slice(0, count), torch.zeros_like(parameters))
-        for piece in pieces:
-            whole.gradient[:, piece.columns] = piece.gradient
-        regularize(self._settings, parameters, [whole])
-        mean[:, :count].add_(whole.gradient.add_(correction[:, :count]), alpha=1 / self._settings.steps)
-        return whole
 
 
 def _counting_skips(pieces: list[Piece], used: tuple[int, ...], skipped: Tensor) -> list[Piece]:

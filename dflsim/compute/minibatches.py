@@ -19,8 +19,12 @@ class Minibatches:
     A batch follows from the seed, the node and the batch's number, so nothing here needs a checkpoint.
     """
 
-    def __init__(self, shards: Sequence[NDArray[np.int64]], batch_size: int, steps: int, seed: int) -> None:
-        self._shards, self._steps, self._seed = shards, steps, seed
+    def __init__(
+        self, shards: Sequence[NDArray[np.int64]], batch_size: int, steps: NDArray[np.int64], seed: int
+    ) -> None:
+        self._shards, self._steps, self._seed = shards, steps.tolist(), seed
+        self.steps = steps
+        """The batches in each node's local training."""
         self.size = max(1, min(batch_size, max(map(len, shards))))
         self._blocks: dict[int, tuple[int, NDArray[np.int32]]] = {}
 
@@ -29,14 +33,22 @@ class Minibatches:
         """The sizes of the batches that are not full, from the smallest."""
         return sorted({len(shard) % self.size for shard in self._shards} - {0})
 
+    def stacked(self, nodes: NDArray[np.int64], counts: NDArray[np.int64]) -> NDArray[np.int32]:
+        """The `rows` of these trainings. One with fewer batches than the others ends in empty ones."""
+        each, steps = list(map(self.rows, nodes.tolist(), counts.tolist())), self.steps[nodes]
+        stacked = np.full((len(nodes), steps.max(), self.size), NO_ROW, np.int32)
+        stacked[np.arange(steps.max()) < steps[:, None]] = np.concatenate(each)
+        return stacked
+
     def rows(self, node: int, count: int) -> NDArray[np.int32]:
         """A row of indices for each batch of that training, filled up with NO_ROW."""
         first, block = self._blocks.get(node) or self._block(node, 0)
-        start = count * self._steps - first
-        if 0 <= start <= len(block) - self._steps:
-            return block[start : start + self._steps]
+        steps = self._steps[node]
+        start = count * steps - first
+        if 0 <= start <= len(block) - steps:
+            return block[start : start + steps]
         batches = []
-        for number in range(count * self._steps, (count + 1) * self._steps):
+        for number in range(count * steps, (count + 1) * steps):
             if not first <= number < first + len(block):
                 first, block = self._block(node, number // len(block))
             batches.append(block[number - first])

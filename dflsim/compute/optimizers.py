@@ -1,4 +1,4 @@
-"""SGD and Adam as torch.optim defines them, on a matrix with a row for each node."""
+"""SGD, Adam and AdamW as torch.optim defines them, on a matrix with a row for each node."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from dflsim.learning.optimizers import Adam, AdamW
 from dflsim.learning.training import TrainSettings
 
 MOMENTS = ("first moment", "second moment")
@@ -36,16 +37,29 @@ def merged(pieces: Sequence[Piece]) -> list[Piece]:
     ]
 
 
+def whole(pieces: Sequence[Piece], parameters: Tensor) -> Piece:
+    """With zeros for the parameters that got no gradient."""
+    joined = Piece(slice(0, parameters.shape[1]), torch.zeros_like(parameters))
+    for piece in pieces:
+        joined.gradient[:, piece.columns] = piece.gradient
+    return joined
+
+
+def norms(pieces: Sequence[Piece]) -> Tensor:
+    """Of each node's gradient."""
+    each = [piece.gradient.norm(dim=1) for piece in pieces]
+    return torch.stack(each).norm(dim=0) if len(each) > 1 else each[0]
+
+
 def regularize(settings: TrainSettings, parameters: Tensor, pieces: Sequence[Piece]) -> None:
     """Clips the gradient and then adds the weight decay, in place."""
     if settings.clip is not None:
-        norms = torch.stack([piece.gradient.norm(dim=1, keepdim=True) for piece in pieces]).norm(dim=0)
-        factors = (settings.clip / (norms + 1e-6)).clamp_(max=1)
+        factors = (settings.clip / (norms(pieces)[:, None] + 1e-6)).clamp_(max=1)
         for piece in pieces:
             piece.gradient.mul_(factors)
-    if settings.weight_decay:
+    if settings.coupled_decay:
         for piece in pieces:
-            piece.gradient.add_(parameters[:, piece.columns], alpha=settings.weight_decay)
+            piece.gradient.add_(parameters[:, piece.columns], alpha=settings.coupled_decay)
 
 
 def take_step(
@@ -57,7 +71,10 @@ def take_step(
     numbers: Tensor,
 ) -> None:
     """`numbers` counts each node's steps, this one included. The gradients are overwritten."""
-    if settings.optimizer == "adam":
+    if isinstance(settings.optimizer, AdamW) and settings.weight_decay:
+        for piece in pieces:
+            parameters[:, piece.columns].mul_(1 - rates * settings.weight_decay)
+    if isinstance(settings.optimizer, Adam):
         _adam(settings, parameters, moments, pieces, rates, numbers)
         return
     for columns, gradient, _ in pieces:

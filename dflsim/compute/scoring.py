@@ -1,7 +1,7 @@
 """Scores models on held-out rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -9,62 +9,103 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dflsim.compute.store import Store
-from dflsim.compute.tracing.direct import row_losses
 from dflsim.compute.tracing.kernels import Kernels
 from dflsim.core.operations import Version
-from dflsim.learning.data import as_inputs
+from dflsim.learning.data import PADDING, DataShape, as_inputs
+from dflsim.learning.metrics import Metric, OwnMetric, Scores
+from dflsim.learning.objectives import class_dimension, row_losses
 
 BATCH_ROWS = 500
 IMAGE_BATCH_ROWS = 100
 """For convolutions on a CPU, whose activations would otherwise leave the cache."""
+BATCH_BYTES = 2**30
+"""A batch has fewer rows where training on them would make more than this."""
 BLOCK_BYTES = 2**21
 """Models are compared in blocks of about this size, which stay in cache."""
 
 
-@dataclass(frozen=True)
-class Scores:
-    loss: NDArray[np.float64]
-    """Mean over rows, for each model."""
-    correct: NDArray[np.float64]
-    """Rows that each model gets right, by class."""
-    rows: NDArray[np.int64]
-    """Rows of each class. There are no classes in a regression."""
+class Totals(NamedTuple):
+    """Each has a row for each model."""
 
-    @property
-    def accuracy(self) -> NDArray[np.float64]:
-        return self.correct.sum(1) / self.rows.sum() if len(self.rows) else np.full(len(self.loss), np.nan)
+    sums: Tensor
+    """The sum of its losses, its right rows in each class and, if asked for, its predictions of each."""
+    outputs: list[Tensor]
+    """For each batch, if asked for."""
 
 
 class HeldOut:
     """Rows to score on, in batches of one size so that one kernel serves them all."""
 
     def __init__(
-        self, inputs: Tensor, targets: Tensor, classes: int, kernels: Kernels, store: Store, batch_rows: int
+        self,
+        inputs: Tensor,
+        targets: Tensor,
+        shape: DataShape,
+        kernels: Kernels,
+        store: Store,
+        batch_rows: int,
+        metrics: Sequence[Metric] = (),
     ) -> None:
-        self._kernels, self._store = kernels, store
-        self._classes = 0 if targets.dim() > 1 else classes
-        self.rows = (
-            np.bincount(targets.numpy(), minlength=classes) if self._classes else np.zeros(0, np.int64)
-        )
-        self.count = len(targets)
-        size = -(-self.count // -(-self.count // batch_rows))
+        self._kernels, self._store, self._task, self._metrics = kernels, store, shape.task, metrics
+        self._classes = 0 if shape.regression else shape.outputs
+        self._predicted = 0
+        if any(metric.counts_predictions for metric in metrics):
+            self._predicted = kernels.width
+        self._own = [metric for metric in metrics if isinstance(metric, OwnMetric)]
+        self.kept_bytes = 4 * len(targets) * (shape.positions or 1) * kernels.width if self._own else 0
+        """Of one model's outputs, if a user's metric needs them."""
+        self._count, self._actual = _counted(targets.numpy(), shape)
+        size = -(-len(targets) // -(-len(targets) // batch_rows))
+        self._targets = targets
         inputs, targets = as_inputs(inputs.to(store.device.place)), targets.to(store.device.place)
         self.batches = list(zip(inputs.split(size), targets.split(size), strict=True))
         self._first_rows = inputs[:BATCH_ROWS], targets[:BATCH_ROWS]
         self.kernel = kernels.get("outputs", size)
 
-    def totals(self, nodes: Sequence[int], vectors: Tensor, counters: Tensor, batches: slice) -> Tensor:
-        """For each model, the sum of its losses and then its number of right rows in each class."""
-        totals = vectors.new_zeros(len(vectors), 1 + self._classes, dtype=torch.float64)
+    def totals(self, nodes: Sequence[int], vectors: Tensor, counters: Tensor, batches: slice) -> Totals:
+        sums = vectors.new_zeros(len(vectors), 1 + self._classes + self._predicted, dtype=torch.float64)
+        right, predicted = sums[:, 1:].tensor_split([self._classes], 1)
         tensors = self._kernels.flat.views(
             *((vectors[0], counters[0]) if len(nodes) == 1 else (vectors, counters))
         )
+        task, kept = self._task, []
         for inputs, targets in self.batches[batches]:
-            outputs = self._outputs(tensors, inputs, nodes).mT.contiguous()
-            if self._classes:
-                totals[:, 1:].index_add_(1, targets, (outputs.max(1).indices == targets).double())
-            totals[:, 0] += row_losses(outputs, targets.expand(len(vectors), *targets.shape)).sum(1)
-        return totals
+            outputs = self._outputs(tensors, inputs, nodes)
+            if self._own:
+                kept.append(outputs)
+            outputs = outputs if task == "tokens" else outputs.mT.contiguous()
+            sums[:, 0] += (
+                row_losses(task, outputs, targets.expand(len(vectors), *targets.shape)).flatten(1).sum(1)
+            )
+            if task == "multilabel":
+                right += ((outputs > 0) == (targets.mT > 0)).sum(2)
+                if self._predicted:
+                    predicted += (outputs > 0).sum(2)
+            elif self._classes:
+                guesses, labels = outputs.max(class_dimension(task)).indices.flatten(1), targets.flatten()
+                right.index_add_(1, labels.clamp(min=0), (guesses == labels).double())
+                if self._predicted:
+                    predicted.scatter_add_(1, guesses, (labels != PADDING).double().expand_as(guesses))
+        return Totals(sums, kept)
+
+    def own_figures(self, parts: Sequence[Totals]) -> list[dict[str, float]]:
+        """The user's metrics for each model. They get copies on the CPU, which they may change."""
+        outputs = torch.cat([batch for part in parts for batch in part.outputs], 1).cpu()
+        return [
+            {metric.column: metric.of_outputs(each.clone(), self._targets.clone()) for metric in self._own}
+            for each in outputs
+        ]
+
+    def scores(self, sums: NDArray[np.float64], own: Sequence[dict[str, float]]) -> Scores:
+        """From each node's `sums` over all batches, and its `own_figures`."""
+        losses, right, predicted = np.split(sums, [1, 1 + self._classes], axis=1)
+        loss = losses[:, 0] / (self._count or np.nan)
+        scores = Scores(self._task, loss, right, predicted, self._actual, self._count)
+        for metric in self._metrics:
+            is_own = isinstance(metric, OwnMetric)
+            values = np.array([each[metric.column] for each in own]) if is_own else metric.of_scores(scores)
+            scores.figures[metric.column] = values
+        return scores
 
     def _outputs(self, tensors: list[Tensor], inputs: Tensor, nodes: Sequence[int]) -> Tensor:
         kernel = self._kernels.get("outputs", len(inputs))
@@ -85,7 +126,17 @@ class HeldOut:
         inputs, targets = self._first_rows
         batch = inputs.clone(), targets, model.new_full((len(inputs),), 1 / len(inputs))
         views = self._kernels.flat.views(model, counters[0])
-        return torch.cat(list(self._kernels.evaluate("gradient", node, views, *batch).tensors))
+        return torch.cat(list(self._kernels.evaluate("gradient", node, views, *batch).tensors[:-1]))
+
+
+def _counted(targets: NDArray[Any], shape: DataShape) -> tuple[int, NDArray[np.int64]]:
+    """How many rows or positions are scored, and how many of them have each class or label."""
+    if shape.regression:
+        return len(targets), np.zeros(0, np.int64)
+    if shape.task == "multilabel":
+        return len(targets), np.count_nonzero(targets, axis=0)
+    labels = targets[targets != PADDING]
+    return len(labels), np.bincount(labels, minlength=shape.outputs)
 
 
 def consensus_distance(store: Store, models: Sequence[Version]) -> float:

@@ -48,6 +48,8 @@ class Trainer:
         size, short = self._minibatches.size, self._minibatches.short_sizes
         # Masking is slower than PyTorch's own BatchNorm, so it pays only where it keeps a wave together.
         purposes: list[Purpose] = ["train", "train padded"] if self._training.kernel.many else ["train"]
+        if short and not self._kernels.loss.weighs_rows:
+            purposes = ["train padded"] if self._training.loss_can_pad() else []
         for purpose in purposes:
             # A single row is a case of its own under BatchNorm.
             probes = dict.fromkeys([*short[:1], *short[-1:]])
@@ -57,9 +59,10 @@ class Trainer:
 
     def work(self, trainings: Trainings) -> Work:
         store, count = self._store, len(trainings.outs)
-        rows = np.array(
-            list(map(self._minibatches.rows, trainings.nodes.tolist(), trainings.counts.tolist()))
-        )
+        # The nodes of a task that still have steps to take are then its first rows.
+        longest_first = np.argsort(-self._minibatches.steps[trainings.nodes], kind="stable")
+        trainings = Trainings._make([each[longest_first] for each in trainings])
+        rows = self._minibatches.stacked(trainings.nodes, trainings.counts)
         sizes = np.count_nonzero(rows != NO_ROW, axis=2)
         kinds = (
             np.zeros(count, np.int64) if self._padded else np.unique(sizes, axis=0, return_inverse=True)[1]
@@ -88,11 +91,13 @@ class Trainer:
     ) -> Callable[[slice], None]:
         store, device, models = self._store, self._store.device, self._store.models
         trainings, sizes = Trainings._make([each[order] for each in trainings]), sizes[order]
+        steps = self._minibatches.steps[trainings.nodes]
         arrays = {
             "rows": rows[order],
             "keys": noise_keys(self._seed, "noise", trainings.nodes, trainings.counts),
             "rates": trainings.rates.astype(np.float32)[:, None],
-            "counts": trainings.counts.astype(np.float32),
+            "steps": steps.astype(np.float32),
+            "earlier steps": (trainings.counts * steps).astype(np.float32),
         }
         if trainings.flips_labels.any():
             arrays["flips"] = trainings.flips_labels.astype(bool)
@@ -116,7 +121,9 @@ class Trainer:
             if corrected[span.start]:
                 given[CORRECTION] = models.values.take(corrections.rows(span), store.layout.length)
 
-            batching = self._batching(sizes[span])
+            batching = self._batching(sizes[span, : steps[span.start]])
+            if len(batching.sizes) < rows.shape[1]:
+                given["rows"] = given["rows"][:, : len(batching.sizes)].contiguous()
             if self._captures is not None and self._can_capture(batching, len(names[span])):
                 results = self._captures.call(batching, partial(self._training, batching), given)
             else:
@@ -134,12 +141,13 @@ class Trainer:
         if self._padded is None:
             return Batching("train", tuple(sizes[0].tolist()))
         full = self._minibatches.size
-        needs_masks = self._padded != "train" and sizes.min() < full
-        return Batching(self._padded if needs_masks else "train", (full,) * sizes.shape[1])
+        needs_masks = self._padded != "train" and sizes[sizes > 0].min() < full
+        widths = () if sizes[-1, -1] else tuple(np.count_nonzero(sizes, axis=0).tolist())
+        return Batching(self._padded if needs_masks else "train", (full,) * sizes.shape[1], widths)
 
     def _can_capture(self, batching: Batching, nodes: int) -> bool:
         """Only full batches are, since a capture costs as much as many calls."""
-        if set(batching.sizes) != {self._minibatches.size}:
+        if set(batching.sizes) != {self._minibatches.size} or batching.widths or self._training.own:
             return False
         traced = self._kernels.get(batching.purpose, self._minibatches.size).one is not None
         return traced and (self._store.device.is_card or nodes == self._most_nodes)

@@ -37,6 +37,8 @@ class Node:
     """Share of the run that has passed, for schedules."""
     memory: dict[str, Any] = field(default_factory=dict)
     """For a rule's own use; it lasts across steps."""
+    local_steps: int = 1
+    """Minibatches in each of its local trainings."""
     flips_labels: bool = False
     lie: Callable[["Node", Version], Version] | None = None
     observer: Observer | None = None

@@ -42,6 +42,8 @@ class DataShape:
     """How many of the training rows, the last ones, were given for validation."""
     input_names: tuple[str, ...] | None = None
     """The names of several inputs, such as input_ids and attention_mask; a row is then (keys, positions)."""
+    positions: int = 0
+    """For tokens, the targets in a row."""
 
     @property
     def regression(self) -> bool:
@@ -100,6 +102,7 @@ class Data:
             integer_inputs=self.train_x.dtype == np.int64,
             validation_rows=self.validation_rows,
             input_names=self.input_names,
+            positions=self.train_y.shape[1] if task == "tokens" else 0,
         )
 
     @cached_property

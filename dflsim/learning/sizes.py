@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from dflsim.core.framing import Layout
+from dflsim.learning.calling import outputs_of
 from dflsim.learning.data import DataShape
 from dflsim.learning.flat import FlatModule, build_module, same_values
 from dflsim.learning.models import Model
@@ -74,10 +75,10 @@ def _probe(flat: FlatModule, shape: DataShape) -> tuple[frozenset[str], int]:
                 rows = torch.randint(2, size) if shape.integer_inputs else torch.randn(size)
                 kept.clear()
                 with torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
-                    outputs = module.train()(rows)
+                    outputs = outputs_of(module.train(), rows, shape)
                 if doubtful:
                     outputs.sum().backward()
-                    module.eval()(rows)
+                    outputs_of(module.eval(), rows, shape)
         except Exception:
             # The run calls it on real rows, and explains what goes wrong there.
             return frozenset(), 0

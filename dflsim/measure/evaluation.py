@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import compress
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,14 +12,18 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from dflsim.compute.learner import Learner
+from dflsim.compute.local_training import GRADIENT_NORM, LOSS, TRAININGS
 from dflsim.core.operations import Version
 from dflsim.errors import InputError
+from dflsim.learning.metrics import as_number
 from dflsim.methods.compression.feedback import RESIDUAL
 
 LEARNING_FIGURES = (
     *("accuracy", "accuracy_std", "accuracy_min", "accuracy_max"),
     *("loss", "loss_std", "consensus_distance"),
 )
+
+TRAINING_FIGURES = {"train_loss": LOSS, "gradient_norm": GRADIENT_NORM}
 
 BLOWN_UP = 1e6
 """A run has diverged once its loss is this many times the larger of 1 and its first."""
@@ -53,7 +56,7 @@ class Snapshot:
 
 
 Callback = Callable[[Snapshot], Mapping[str, float] | None]
-"""Called at each evaluation. What it returns becomes columns of metrics.csv."""
+"""Called at each evaluation. What it returns becomes columns of metrics.csv, and figures of the summary."""
 
 
 def own_figures(callbacks: Sequence[Callback], snapshot: Snapshot) -> dict[str, float]:
@@ -67,11 +70,9 @@ def own_figures(callbacks: Sequence[Callback], snapshot: Snapshot) -> dict[str, 
         for name, value in returned.items():
             if name in snapshot.metrics or name in figures:
                 raise InputError(f"a callback returned '{name}', which is already a column of the metrics")
-            if isinstance(value, Tensor | np.ndarray | np.generic) and math.prod(value.shape) == 1:
-                value = value.item()
-            if not isinstance(value, Real):
+            if (number := as_number(value)) is None:
                 raise InputError(f"a callback returned a {type(value).__name__} for '{name}', not a number")
-            figures[str(name)] = float(value)
+            figures[str(name)] = number
     return figures
 
 
@@ -93,12 +94,20 @@ def score_models(
             distance,
         )
         figures = dict(zip(LEARNING_FIGURES, map(float, values), strict=True))
-        by_node = {"accuracy": scores.accuracy, "loss": scores.loss, "classes": scores.correct / scores.rows}
+        by_node = {"accuracy": scores.accuracy, "loss": scores.loss, **scores.figures}
+        figures |= {name: float(each[honest].mean()) for name, each in scores.figures.items()}
+        # A vocabulary would make a row for each node and token.
+        classes = {} if scores.task == "tokens" else {"classes": scores.correct / scores.rows}
+        tally = learner.training_tally()
+        trained = honest & (tally[:, TRAININGS] > 0)
+        for name, column in TRAINING_FIGURES.items():
+            by_node[name] = tally[:, column] / tally[:, TRAININGS]
+            figures[name] = float(by_node[name][trained].sum() / trained.sum())
     if learner.validation is not None:
         scores = learner.score(models, learner.validation)
-        figures["val_accuracy"] = float(scores.accuracy[honest].mean())
-        figures["val_loss"] = float(scores.loss[honest].mean())
-    return figures, {name: values.tolist() for name, values in by_node.items()}
+        for name, each in {"accuracy": scores.accuracy, "loss": scores.loss, **scores.figures}.items():
+            figures[f"val_{name}"] = float(each[honest].mean())
+    return figures, {name: values.tolist() for name, values in (by_node | classes).items()}
 
 
 def residual_figures(

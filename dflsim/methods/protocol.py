@@ -38,7 +38,8 @@ class Setup:
     compressor: Compressor
     framing: Framing
     """Of the method's messages."""
-    local_steps: int
+    local_steps: float
+    """Minibatches in a local training, as a mean over the nodes that have rows."""
     server_lr: float
     has_outages: bool
     """Whether agents may be told to `forget` a link."""

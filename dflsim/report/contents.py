@@ -13,7 +13,7 @@ from dflsim.report.tables import Table
 from dflsim.results.run import RunResult
 from dflsim.results.sweep import WITH_RESULTS, Label, SweepResult
 
-MOST_WARNINGS, MOST_MAIN_COLUMNS = 5, 6
+MOST_WARNINGS, MOST_MAIN_COLUMNS, MOST_OWN_FIGURES = 5, 6, 6
 
 AGELESS = ("aggregator", "train", "data", "attack", "eval")
 """Sections whose axes hardly move the ages."""
@@ -52,8 +52,15 @@ def _learning(study: Study) -> list[Item]:
     ]
     if not study.knows(metric):
         return [Item("learning", "Learning curves", "", items[0].make)]
+    further = {f"own-{number}": own for number, own in enumerate(study.own_figures[:MOST_OWN_FIGURES], 1)}
+    further["train-loss"] = "train_loss"
     return [
         *items,
+        *(
+            Item(name, f"{_title(study, column)} over time", "", partial(curves, study, column, "time"))
+            for name, column in further.items()
+            if _has_column(study, column)
+        ),
         Item(
             "accuracy-per-node",
             "Accuracy per node",
@@ -110,6 +117,14 @@ def _comparisons(study: Study) -> list[Item]:
                 partial(summaries.differences_table, study, MOST_ROWS),
             ),
         ]
+        for number, own in enumerate(study.own_figures[:MOST_OWN_FIGURES], 1):
+            about = f"in {study.names.in_prose(own)}"
+            plot = partial(comparisons.paired, study, own, None)
+            table = partial(summaries.differences_table, study, MOST_ROWS, own)
+            items += [
+                Item(f"paired-own-{number}", f"Paired differences {about}", caption, plot),
+                Item(f"differences-own-{number}", f"Differences between all pairs {about}", "", table),
+            ]
     return items
 
 

@@ -17,6 +17,7 @@ HIGHER_IS_BETTER = {
     "val_accuracy": "Validation accuracy (%)",
     "accuracy_min": "Worst node's accuracy (%)",
     "accuracy_max": "Best node's accuracy (%)",
+    "own_accuracy": "Accuracy on own rows (%)",
     "auc": "Accuracy over time (%)",
     "f1": "F1 score",
     "delivered": "Share delivered",
@@ -24,6 +25,7 @@ HIGHER_IS_BETTER = {
 LOWER_IS_BETTER = {
     "loss": "Test loss",
     "val_loss": "Validation loss",
+    "own_loss": "Loss on own rows",
     "train_loss": "Training loss",
     "perplexity": "Perplexity",
     "bias": "Bias",

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -227,6 +228,13 @@ class Study:
     def learning(self) -> str:
         """The figure of the learning curves."""
         return "loss" if self.headline == "loss" else "accuracy"
+
+    @functools.cached_property
+    def own_figures(self) -> list[str]:
+        """Those that `eval.metrics` and callbacks add, as the first run of each method lists them."""
+        firsts = [runs[runs["status"] == "complete"] for runs in self.methods().values()]
+        listed = [self.run(runs.iloc[0]).summary.get("own_figures", []) for runs in firsts if len(runs)]
+        return list(filter(self.knows, dict.fromkeys(chain(["own_accuracy"], *listed))))
 
     def knows(self, metric: str) -> bool:
         return metric in self.runs and bool(self.runs[metric].notna().any())

@@ -61,9 +61,9 @@ def means(study: Study) -> pd.DataFrame:
     return table.loc[:, (table.notna() & (table != "")).any()]
 
 
-def differences(study: Study) -> pd.DataFrame:
+def differences(study: Study, metric: str | None = None) -> pd.DataFrame:
     """Every pair of methods in every setting, or each method and the first where that would be too many."""
-    metric, rows, settings = study.headline, [], study.settings()
+    metric, rows, settings = metric or study.headline, [], study.settings()
     if not study.knows(metric):
         raise NothingToPlot(unknown(metric))
     few = len(settings) * len(study.methods()) ** 2 / 2 <= MOST_PAIRS
@@ -94,8 +94,8 @@ def differences(study: Study) -> pd.DataFrame:
     return pd.DataFrame(rows).drop_duplicates()
 
 
-def differences_table(study: Study, most_unsorted: int) -> Table:
-    frame, metric, names = differences(study), study.headline, study.names
+def differences_table(study: Study, most_unsorted: int, metric: str | None = None) -> Table:
+    frame, metric, names = differences(study, metric), metric or study.headline, study.names
     column, caption = f"{metric} difference", ""
     if len(frame) > most_unsorted:
         frame = frame.sort_values(column, key=abs, ascending=False, kind="stable")
@@ -169,7 +169,11 @@ def stored_warnings(sweep: SweepResult) -> pd.DataFrame:
 
 def run_summary(run: RunResult) -> pd.DataFrame:
     """The figures that are known."""
-    figures = {name: value for name, value in run.summary.items() if name not in ("format", "versions")}
+    figures = {
+        name: value
+        for name, value in run.summary.items()
+        if name not in ("format", "versions", "own_figures")
+    }
     figures |= {f"{name} version": version for name, version in run.summary["versions"].items()}
     known = {name: value for name, value in figures.items() if value is not None}
     return pd.DataFrame({"figure": list(known), "value": pd.Series(list(known.values()), dtype=object)})

@@ -31,6 +31,9 @@ def assemble(
         np.bincount(ends, minlength=count).tolist() for ends in (graph.targets, graph.sources)
     )
     nodes = [Node(program, scenario.seed, i, samples[i], in_degrees[i], out_degrees[i]) for i in range(count)]
+    steps = scenario.train.steps_by_node(samples, scenario.seed)
+    for node, own in zip(nodes, steps.tolist(), strict=True):
+        node.local_steps = own
     shared = scenario.model.init == "shared"
     setup = Setup(
         program=program,
@@ -40,7 +43,7 @@ def assemble(
         initial=[program.initialize(0)] * count if shared else [program.initialize(i) for i in range(count)],
         compressor=scenario.compression,
         framing=scenario.framing(program.layout),
-        local_steps=scenario.train.steps,
+        local_steps=float(np.average(steps, weights=np.sign(samples))),
         server_lr=server.lr if server else 1.0,
         has_outages=scenario.has_outages,
     )

@@ -18,6 +18,7 @@ from dflsim.core.operations import Program
 from dflsim.engine.timeline import Log
 from dflsim.errors import InputError, ScenarioWarning
 from dflsim.learning.data import Data
+from dflsim.learning.metrics import name_is_taken
 from dflsim.learning.sizes import ModelSize, measure_model
 from dflsim.measure.coordinates import CoordinateAges
 from dflsim.measure.evaluation import (
@@ -36,7 +37,7 @@ from dflsim.results.run import FORMAT, RunResult
 from dflsim.runner import format_1
 from dflsim.runner.assembly import assemble
 from dflsim.runner.checkpoint import Checkpoints, named_tensors, restore
-from dflsim.runner.summary import VERSIONS, class_table, influence_summary, learning_summary
+from dflsim.runner.summary import VERSIONS, class_table, influence_summary, learning_summary, own_summary
 from dflsim.scenario.build import build_network, review
 from dflsim.scenario.estimate import Estimate, follows_coordinates
 from dflsim.scenario.loading import resolved
@@ -108,6 +109,8 @@ class Run:
         self._first_format = FORMAT
         self._rows: list[dict[str, Any]] = []
         self._by_node: dict[str, Any] = {}
+        self._metrics = [metric.column for metric in scenario.eval.metrics] if self.learner else []
+        self._from_callbacks: list[str] = []
 
     def _learner(self, data: Data, size: ModelSize) -> Learner:
         scenario = self._scenario
@@ -121,6 +124,7 @@ class Run:
             augment=scenario.data.augment,
             optimizer_lasts=scenario.server is None,
             test_rows=scenario.eval.samples,
+            metrics=scenario.eval.metrics,
             batched=scenario.compute.batched,
             cuda_graphs=scenario.compute.cuda_graphs,
         )
@@ -170,6 +174,7 @@ class Run:
     def save(self, checkpoints: Checkpoints, wall_seconds: float) -> None:
         tensors = named_tensors(self.store, self._program)
         tensors |= {f"recorder/{name}": each for name, each in self.recorder.memory().items()}
+        tensors |= self.learner.memory() if self.learner else {}
         progress = {"place": self._place(), "rows": self._rows, "by_node": self._by_node}
         checkpoints.save(
             tensors, progress | {"wall_seconds": wall_seconds, "first_format": self._first_format}
@@ -202,6 +207,8 @@ class Run:
             raise checkpoints.unusable(ELSEWHERE) from None
         remembered = [key for key in tensors if key.startswith("recorder/")]
         self.recorder.resume({key.removeprefix("recorder/"): tensors[key].clone() for key in remembered})
+        if self.learner is not None:
+            self.learner.resume(tensors)
         self._rows, self._by_node = saved["rows"], saved["by_node"]
 
     def _search_for(self, events_hash: str) -> dict[str, Any]:
@@ -229,13 +236,16 @@ class Run:
         probe = Probe(simulation.agents, simulation.in_flight, states, len(models))
         row |= self._threads.call(self._scenario.aggregator.measure, probe)
         if learner is not None:
+            for taken in row.keys() & self._metrics:
+                raise InputError(f"eval.metrics: {name_is_taken(taken)}")
             figures, self._by_node = score_models(learner, models, self._honest)
             stepped = [node.index for node in compress(simulation.nodes, self._honest) if node.step]
             shared = self._scenario.server is not None
             row |= figures | residual_figures(learner, models, stepped, self._scenario.eval.mismatch, shared)
             self.diverged = has_diverged(self._rows[0] if self._rows else row, row)
-        row |= own_figures(self._callbacks, Snapshot(row["time"], self.names, dict(row), learner, models))
-        self._rows.append(row)
+        own = own_figures(self._callbacks, Snapshot(row["time"], self.names, dict(row), learner, models))
+        self._from_callbacks = list(own)
+        self._rows.append(row | own)
 
     def models(self) -> Tensors:
         """Each node's state_dict, under its name."""
@@ -271,6 +281,7 @@ class Run:
                 "activations": [node.step for node in simulation.nodes],
                 "accuracy": self._by_node.get("accuracy", np.nan),
                 "loss": self._by_node.get("loss", np.nan),
+                **{name: each for name, each in self._by_node.items() if name != "classes"},
             }
         )
         # A node with no rows makes no updates, so influence is unknown where the shards are.
@@ -295,6 +306,7 @@ class Run:
             "device": self.store.device.place.type,
             "versions": VERSIONS,
         }
+        summary |= own_summary(summary, self._rows[-1], [*self._metrics, *self._from_callbacks])
         summary = {name: finite_or_none(value) for name, value in summary.items()}
         classes = class_table(self.names, self._by_node)
         return RunResult(summary, metrics, nodes, links, classes, recorder.link_history(), resolved(scenario))

@@ -12,11 +12,19 @@ import simpy
 import torch
 from numpy.typing import NDArray
 
+from dflsim.learning.metrics import TAKEN_NAMES
 from dflsim.scenario.schema import Scenario
 from dflsim.version import VERSION
 
 FINAL_FIGURES = ("accuracy", "accuracy_std", "loss", "consensus_distance")
-OPTIONAL_FIGURES = ("residual_norm", "gradient_mismatch")
+OPTIONAL_FIGURES = (
+    "train_loss",
+    "gradient_norm",
+    "own_accuracy",
+    "own_loss",
+    "residual_norm",
+    "gradient_mismatch",
+)
 
 VERSIONS = {
     "dflsim": VERSION,
@@ -46,6 +54,19 @@ def learning_summary(scenario: Scenario, metrics: pd.DataFrame) -> dict[str, Any
             if column in metrics:
                 figures[f"{name}_to_target"] = reached[column].iloc[0].item() if len(reached) else np.nan
     return figures
+
+
+def own_summary(
+    summary: Mapping[str, Any], last: Mapping[str, float], columns: Sequence[str]
+) -> dict[str, Any]:
+    """The last values of the metrics and the callbacks' columns. `own_figures` lists them for reports."""
+    taken = {*TAKEN_NAMES, *summary, "own_figures"}
+    figures = {
+        f"final_{name}" if name in taken else name: last[name]
+        for name in columns
+        if not name.startswith("val_")
+    }
+    return figures | {"own_figures": list(figures)} if figures else {}
 
 
 def influence_summary(

@@ -47,8 +47,9 @@ def upgraded(stored: dict[str, Any]) -> dict[str, Any]:
         unrecorded.append("the callbacks")
     if scenario["data"]["root"] is not None and stored["train"]:
         unrecorded.append("the files under data.root")
+    train = scenario["train"] | {"optimizer": {"kind": scenario["train"]["optimizer"]}}
     return stored | {
-        "scenario": deciding(scenario),
+        "scenario": deciding(scenario | {"train": train}),
         "format": FORMAT,
         "fixes": [],
         "data": None,

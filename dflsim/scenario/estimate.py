@@ -132,6 +132,9 @@ def estimate(scenario: Scenario, train: bool) -> Estimate:
     nodes, links = topology.size_for(scenario.duration or 0) if topology else (clients, clients)
     nodes, links = _within_limit("nodes", nodes), _within_limit("links", links)
     shape = scenario.data.shape(nodes)
+    scenario.train.objective.check(shape.task)
+    for metric in scenario.eval.metrics:
+        metric.check(shape)
     size = measure_model(scenario.model, shape, scenario.channel.chunk_bytes, activations=train)
     layout = size.layout
     chunks = _within_limit("chunks in a message", layout.length / layout.chunk_length)

@@ -7,6 +7,7 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from dflsim.components import Settings
 from dflsim.config.quantities import MAX_SECONDS
 from dflsim.core.framing import Framing, Layout
+from dflsim.learning.metrics import Metrics
 from dflsim.learning.models import Model
 from dflsim.learning.settings import DataSettings
 from dflsim.learning.training import TrainSettings
@@ -48,6 +49,8 @@ class EvalSettings(Settings):
     """Use only the first so many test rows."""
     target: float | None = Field(None, gt=0, le=1)
     """Report the time, rounds and bytes at the first evaluation that reaches this accuracy."""
+    metrics: Metrics = Field([])
+    """Further scores: f1, perplexity, or my_file.py:score, a function of (outputs, targets) over all rows."""
     mismatch: bool = False
     """Measure error feedback's gradient mismatch."""
 
@@ -218,7 +221,7 @@ class Scenario(Settings):
             raise ValueError("server replaces topology and duration; remove them, or set them to null")
         if self.send.kind != "all":
             raise ValueError("send is for gossip: with a server, server.participation says who sends")
-        if self.model.init != "shared":
+        if self.model.init == "independent":
             raise ValueError("model.init: with a server, all clients start from the server's model")
         if self.attack.omniscient:
             raise ValueError(

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from dflsim.components import Settings
 from dflsim.scenario.schema import Scenario
 
-BEST = {"val_accuracy": "highest", "val_loss": "lowest"}
+BEST = {"val_accuracy": "highest", "val_loss": "lowest", "val_f1": "highest", "val_perplexity": "lowest"}
 
 
 class SelectSettings(Settings):
@@ -17,7 +17,7 @@ class SelectSettings(Settings):
     """The axes to tune."""
     by: str | None = None
     """The validation figure that decides, averaged over seeds. Default: val_accuracy, or val_loss where the
-    task has no accuracy. Both need `data.validation`. The name of a figure of your own starts with `val_`."""
+    task has no accuracy. Both need `data.validation`. A metric NAME of `eval.metrics` is val_NAME."""
     best: Literal["highest", "lowest"] | None = None
     """Which value of `by` wins. A figure of your own needs it."""
 

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 
+from dflsim.components import plugin_of
 from dflsim.core.streams import integer_seed
 from dflsim.learning.flat import build_module
 from dflsim.learning.modules import seeded
@@ -56,10 +57,18 @@ def augmented(image, kinds, top, left, flip):
     return image.flip(2) if "flip" in kinds and flip < 0.5 else image
 
 
-def mean_loss(outputs, targets):
-    if targets.is_floating_point():
+def mean_loss(task, outputs, targets, smoothing=0.0):
+    if task == "regression":
         return ((outputs - targets) ** 2).sum(1).mean() / 2
-    return F.cross_entropy(outputs, targets)
+    if task == "multilabel":
+        return F.binary_cross_entropy_with_logits(outputs, targets.lerp(torch.tensor(0.5), smoothing))
+    return F.cross_entropy(outputs.flatten(0, -2), targets.flatten(), label_smoothing=smoothing)
+
+
+def flipped(shape, targets):
+    if shape.task in ("regression", "multilabel"):
+        return (shape.task == "multilabel") * 1 - targets
+    return torch.where(targets < 0, targets, shape.outputs - 1 - targets)
 
 
 class Learner:
@@ -70,17 +79,41 @@ class Learner:
         self.parameters = [each for each in self.module.parameters() if each.requires_grad]
         self.length = sum(each.numel() for each in self.parameters)
         self.has_data, self.trainings = len(world.shards[node]) > 0, 0
+        self.log = []
         self.reset_optimizer()
 
     def reset_optimizer(self):
         train = self.world.scenario.train
-        if train.optimizer == "adam":
-            self.optimizer = torch.optim.Adam(self.parameters, betas=train.betas)
-        else:
-            self.optimizer = torch.optim.SGD(
-                self.parameters, momentum=train.momentum, nesterov=train.nesterov
+        kind, plugin = train.optimizer.kind, plugin_of(train.optimizer)
+        if plugin:
+            keys = {key: getattr(train, key) for key in train.model_fields_set & {"weight_decay", "momentum"}}
+            self.optimizer = plugin.target(
+                self.parameters, **{"lr": train.lr} | keys | train.optimizer.model_extra
             )
-        self.optimizer.param_groups[0]["weight_decay"] = train.weight_decay
+        elif kind == "sgd":
+            self.optimizer = torch.optim.SGD(
+                self.parameters,
+                momentum=train.momentum,
+                nesterov=train.nesterov,
+                weight_decay=train.weight_decay,
+            )
+        else:
+            make = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[kind]
+            self.optimizer = make(self.parameters, betas=train.betas, weight_decay=train.weight_decay)
+
+    def objective(self, outputs, targets):
+        objective, task = self.world.scenario.train.objective, self.world.data.shape.task
+        if (plugin := plugin_of(objective)) is None:
+            return mean_loss(task, outputs, targets, objective.label_smoothing)
+        return plugin.target(outputs, targets)
+
+    def call(self, inputs):
+        names = self.world.data.input_names
+        return (
+            self.module(**dict(zip(names, inputs.unbind(1), strict=True))).logits
+            if names
+            else self.module(inputs)
+        )
 
     def travelling(self):
         stored = self.module.state_dict().keys() - getattr(self.module, "CONSTANTS", ())
@@ -104,7 +137,7 @@ class Learner:
                 [augmented(image, kinds, *own) for image, own in zip(inputs, draws, strict=True)]
             )
         if scenario.attack.kind == "label_flip" and self.world.attacks[self.node]:
-            targets = -targets if data.shape.regression else data.shape.outputs - 1 - targets
+            targets = flipped(data.shape, targets)
         return inputs, targets
 
     def forward(self, position, inputs):
@@ -115,19 +148,28 @@ class Learner:
         seed, key = self.world.scenario.seed, (self.node, self.trainings, position)
         untraced_seed = integer_seed(seed, "noise", *key)
         with KeyedNoise(seed, *key) if self.world.traced else seeded(untraced_seed, torch.device("cpu")):
-            return self.module(inputs)
+            return self.call(inputs)
 
     def train(self, start, lr, correction=None):
         """The trained model. `mean_gradient` is then the mean of the corrected gradients."""
         if not self.has_data:
             return start
-        train, gradients = self.world.scenario.train, []
+        train, gradients, losses = self.world.scenario.train, [], []
         self.load(start)
         self.optimizer.param_groups[0]["lr"] = lr
         for position, rows in enumerate(self.world.minibatches.rows(self.node, self.trainings)):
             inputs, targets = self.batch(position, rows[rows >= 0])
             self.optimizer.zero_grad()
-            mean_loss(self.forward(position, inputs), targets).backward()
+            loss = self.objective(self.forward(position, inputs), targets)
+            losses.append(loss.item())
+            if train.proximal:
+                now = torch.cat([each.flatten() for each in self.parameters])
+                loss = loss + train.proximal / 2 * (now - start[: self.length]).square().sum()
+            loss.backward()
+            if position == 0:
+                norm = torch.nn.utils.get_total_norm(
+                    [each.grad for each in self.parameters if each.grad is not None]
+                )
             if train.clip:
                 torch.nn.utils.clip_grad_norm_(self.parameters, train.clip)
             if correction is not None:
@@ -138,11 +180,15 @@ class Learner:
                 gradients.append(torch.cat([each.flatten() for each in decayed]))
             self.optimizer.step()
         self.trainings += 1
+        self.log.append((sum(losses) / len(losses), float(norm)))
         self.mean_gradient = torch.stack(gradients).mean(0) if gradients else None
         return self.vector()
 
     def test_loss(self, model):
         self.load(model)
         with torch.no_grad():
-            outputs = self.module.eval()(as_tensor(self.world.data.test_x))
-        return float(mean_loss(outputs.detach(), torch.tensor(self.world.data.test_y)))
+            self.module.eval()
+            outputs = self.call(as_tensor(self.world.data.test_x))
+        return float(
+            mean_loss(self.world.data.shape.task, outputs.detach(), torch.tensor(self.world.data.test_y))
+        )

@@ -1,5 +1,6 @@
 """Rounds with a server."""
 
+import numpy as np
 import torch
 
 from dflsim.core.streams import stream
@@ -166,7 +167,8 @@ class Scafcom(Scaffold):
             chosen, delta = self.compress(self.v[i] - self.c_i[i], self.rng(i))
             self.c_i[i] += delta
             tally.upload(i, chosen, delta, end)
-        size = self.scenario.server.lr * self.lr * self.scenario.train.steps
+        steps = np.mean([self.world.steps[i] for i, shard in enumerate(self.world.shards) if len(shard)])
+        size = self.scenario.server.lr * self.lr * steps
         self.w = tally.move(self.w, -size * (tally.mean() + self.c))
         self.c = self.c + tally.sum[: self.d] / self.world.nodes
 

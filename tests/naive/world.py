@@ -2,9 +2,11 @@
 
 import math
 
+import numpy as np
 import torch
 
 from dflsim.compute.minibatches import Minibatches
+from dflsim.config.quantities import draw
 from dflsim.scenario.build import build_network
 from naive.compression import Compression
 from naive.learning import Learner
@@ -19,7 +21,18 @@ class World:
         self.losses, self.bytes_sent = dict(zip(self.links, self.network.losses(), strict=True)), 0
         self.data = scenario.data.load(scenario.seed, self.nodes)
         self.shards = scenario.data.split(self.data, scenario.seed, self.nodes).shards
-        self.minibatches = Minibatches(self.shards, train.batch_size, train.steps, scenario.seed)
+        self.steps = draw(
+            train.epochs or train.steps,
+            scenario.seed,
+            f"train.{'epochs' if train.epochs else 'steps'}",
+            np.arange(self.nodes),
+        )
+        if train.epochs:
+            self.steps = np.ceil(
+                self.steps * [math.ceil(len(each) / train.batch_size) for each in self.shards]
+            )
+        self.steps = np.rint(self.steps).astype(int)
+        self.minibatches = Minibatches(self.shards, train.batch_size, self.steps, scenario.seed)
         self.attacks = scenario.attack.attackers(graph.names[: self.nodes], scenario.seed)
         self.learners = [Learner(self, node) for node in range(self.nodes)]
         self.initial = [learner.vector() for learner in self.learners]

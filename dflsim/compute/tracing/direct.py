@@ -10,51 +10,64 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from dflsim.compute.tracing.batch_norm import MaskedBatchNorm
 from dflsim.errors import InputError
+from dflsim.learning.calling import outputs_of
 from dflsim.learning.data import DataShape
 from dflsim.learning.flat import FlatModule
+from dflsim.learning.objectives import Loss
+from dflsim.learning.own_code import blaming
 
 Purpose = Literal["train", "train padded", "gradient", "outputs"]
-"""The gradient in training mode; the same with BatchNorm blind to rows of weight 0; the gradient in
-evaluation mode; the outputs in evaluation mode."""
+"""The gradient in training mode; the same with BatchNorm and a user's loss blind to rows of weight 0; the
+gradient in evaluation mode; the outputs in evaluation mode."""
 
 
 class Result(NamedTuple):
     tensors: Sequence[Tensor]
-    """The outputs, or a flat gradient for each of `used`."""
+    """The outputs, or a flat gradient for each of `used` and then the loss."""
     used: tuple[int, ...] = ()
     """The positions of the parameters that got a gradient. PyTorch's optimizers leave the others alone."""
 
 
-def row_losses(outputs: Tensor, targets: Tensor) -> Tensor:
-    """Classes come ahead of rows in `outputs`, which makes reductions over a few of them ten times faster."""
-    if targets.is_floating_point():
-        return (outputs - targets.mT).square().sum(-2) / 2
-    # This is cross-entropy. Under vmap, F.cross_entropy runs in Python and imports sympy.
-    return -outputs.log_softmax(-2).gather(-2, targets.unsqueeze(-2)).squeeze(-2)
+def run_module(
+    flat: FlatModule,
+    shape: DataShape,
+    loss: Loss,
+    purpose: Purpose,
+    tensors: Sequence[Tensor],
+    explain: bool = False,
+) -> Result:
+    """`tensors` are the model's views, the inputs and, for a gradient, the targets and the rows' weights.
 
-
-def run_module(flat: FlatModule, shape: DataShape, purpose: Purpose, tensors: Sequence[Tensor]) -> Result:
-    """`tensors` are the model's views, the inputs and, for a gradient, the targets and the rows' weights."""
+    With `explain`, what a user's code raises becomes one line.
+    """
     views, (inputs, *loss_arguments) = tensors[: flat.view_count], tensors[flat.view_count :]
-    module = flat.module
+    module, blame = flat.module, blaming if explain else nullcontext
     module.train(purpose.startswith("train"))
     norms = [each for each in module.modules() if isinstance(each, nn.modules.batchnorm._BatchNorm)]
     if len(inputs) == 1:
         # One row has no variance, so BatchNorm uses its running statistics.
         for norm in norms:
             norm.eval()
+    failure = f"model: it fails on rows of shape {list(shape.inputs)} and type {_type(inputs)}"
     # Fused attention gives wrong gradients under vmap on a CPU, and hides its dropout from the recorder.
-    with flat.holding(views), sdpa_kernel(SDPBackend.MATH):
+    with flat.holding(views), sdpa_kernel(SDPBackend.MATH), blame(failure):
         if purpose == "outputs":
-            return Result([_checked(module(inputs), shape, len(inputs))])
+            return Result([outputs_of(module, inputs, shape)])
         targets, weights = loss_arguments
         masking = MaskedBatchNorm(weights) if purpose == "train padded" else None
         counters = [norm.num_batches_tracked for norm in norms if masking and norm.track_running_stats]
         counts = [counter.clone() for counter in counters if counter is not None]
         with torch.enable_grad():
             with masking or nullcontext():
-                outputs = _checked(module(inputs), shape, len(inputs))
-            (row_losses(outputs.t(), targets) * weights).sum().backward()
+                outputs = outputs_of(module, inputs, shape)
+            if not outputs.requires_grad:
+                raise InputError("model: its outputs have no gradient with respect to any trained parameter")
+            with blame(
+                f"train.objective: it fails on outputs of shape {list(outputs.shape)} "
+                f"and {_type(targets)} targets of shape {list(targets.shape)}"
+            ):
+                value = loss(outputs, targets, weights, purpose == "train padded")
+            value.backward()
         for counter, count in zip(counters, counts, strict=True):
             assert masking is not None
             assert counter is not None
@@ -63,13 +76,9 @@ def run_module(flat: FlatModule, shape: DataShape, purpose: Purpose, tensors: Se
             at: each.grad for at, each in enumerate(flat.parameters.values()) if each.grad is not None
         }
         # Embeddings may give sparse gradients.
-        return Result([each.to_dense().reshape(-1) for each in gradients.values()], tuple(gradients))
+        flattened = [each.to_dense().reshape(-1) for each in gradients.values()]
+        return Result([*flattened, value.detach()], tuple(gradients))
 
 
-def _checked(outputs: Tensor, shape: DataShape, rows: int) -> Tensor:
-    expected = rows, shape.outputs
-    if not isinstance(outputs, Tensor) or outputs.dim() != 2 or len(outputs) != rows:
-        raise InputError(f"model: forward() must return one tensor of shape {list(expected)}")
-    if outputs.shape[1] < expected[1] or (shape.regression and outputs.shape != expected):
-        raise InputError(f"model: it has {outputs.shape[1]} outputs, and the data need {expected[1]}")
-    return outputs
+def _type(tensor: Tensor) -> str:
+    return str(tensor.dtype).removeprefix("torch.")

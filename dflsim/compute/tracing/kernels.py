@@ -18,6 +18,8 @@ from dflsim.errors import InputError
 from dflsim.learning.data import DataShape
 from dflsim.learning.flat import FlatModule
 from dflsim.learning.modules import seeded
+from dflsim.learning.objectives import Loss
+from dflsim.learning.own_code import explained
 
 GLOBAL_STATE = threading.RLock()
 """Held while a module runs as it is, since that changes the module and the global generators."""
@@ -51,6 +53,11 @@ class Trial:
 
     result: Sequence[Tensor]
     model: Sequence[Tensor]
+
+    @classmethod
+    def of(cls, purpose: Purpose, result: Sequence[Tensor], model: Sequence[Tensor]) -> "Trial":
+        """The loss is compared on its own, since its size would widen the gradient's tolerance."""
+        return cls(result, model) if purpose == "outputs" else cls(result[:-1], [*model, result[-1]])
 
     def matches(self, expected: "Trial") -> bool:
         tolerance = TOLERANCES[expected.model[0].dtype]
@@ -91,12 +98,14 @@ class Kernels:
         self,
         build: Callable[[], FlatModule],
         shape: DataShape,
+        loss: Loss,
         examples: Callable[[int, int], list[Tensor]],
         batches: Callable[[Kernel], bool],
     ) -> None:
         """`examples(size, variant)` is some batch: inputs, targets and the weight of each row's loss."""
         self.flat = flat = build()
         self._build, self._shape, self._examples = build, shape, examples
+        self.loss = loss
         self.batches = batches
         """Whether a kernel is wanted for many nodes."""
         for name, buffer in flat.statistics.items():
@@ -124,7 +133,7 @@ class Kernels:
         with GLOBAL_STATE, seeded(seed, self._device):
             flat = self._own_modules[node] if self.has_hidden_state else self.flat
             with flat.guarding_constants():
-                return run_module(flat, self._shape, purpose, tensors)
+                return run_module(flat, self._shape, self.loss, purpose, tensors, explain=True)
 
     def evaluate(self, purpose: Purpose, node: int, views: list[Tensor], *batch: Tensor) -> Result:
         """One node's result in evaluation mode, with the same noise at every call if it has any."""
@@ -160,6 +169,11 @@ class Kernels:
                 return False
 
     @cached_property
+    def width(self) -> int:
+        """Of the model's outputs, which may have more classes than the data."""
+        return self.eager("outputs", 0, 0, *self._example(self.flat, "outputs", 2, 0)).tensors[0].shape[-1]
+
+    @cached_property
     def _in_float64(self) -> FlatModule:
         flat = self._build()
         return FlatModule(flat.module.double(), frozenset(flat.constants))
@@ -189,11 +203,11 @@ class Kernels:
         results = []
 
         def function(*tensors: Tensor) -> Sequence[Tensor]:
-            results.append(run_module(flat, self._shape, purpose, tensors))
+            results.append(run_module(flat, self._shape, self.loss, purpose, tensors))
             return results[0].tensors
 
         recording = record(function, arguments)
-        return Trial(recording.outputs, arguments[: flat.view_count]), recording, results[0].used
+        return Trial.of(purpose, recording.outputs, arguments[: flat.view_count]), recording, results[0].used
 
     def _try(
         self, form: Form, recording: Recording, flat: FlatModule, purpose: Purpose, size: int
@@ -202,7 +216,7 @@ class Kernels:
         function, own = form(recording), flat.view_count
         arguments, noise = self._example(flat, purpose, size, 1), example_noise(recording.draws, self._device)
         if form not in self._wave_forms.values():
-            return function, Trial(function(*arguments, *noise), arguments[:own])
+            return function, Trial.of(purpose, function(*arguments, *noise), arguments[:own])
         # As in a run, the views of several nodes have gaps between them.
         vectors = torch.stack([self._example_vector(variant) for variant in (0, 1)]).to(flat.dtype)
         views = flat.views(vectors, self._counters.repeat(2, 1))
@@ -213,7 +227,7 @@ class Kernels:
             *(arguments[own:] if purpose == "outputs" else batch),
             *(torch.stack([each] * 2) for each in noise),
         )
-        return function, Trial([each[1] for each in result], [each[1] for each in views])
+        return function, Trial.of(purpose, [each[1] for each in result], [each[1] for each in views])
 
     @cached_property
     def _wave_forms(self) -> dict[bool, Form]:
@@ -260,17 +274,14 @@ class Kernels:
             one = verified(rewrites.for_one_node) or verified(rewrites.as_recorded)
             if one is None or used != used_again:
                 raise UntraceableError("a trace of it gives other results than it does")
-        except (UntraceableError, RuntimeError) as obstacle:
-            try:
-                with flat.guarding_constants():
-                    run_module(flat, self._shape, purpose, self._example(flat, purpose, size, 0))
-            except RuntimeError as error:
-                cause = str(error).splitlines()[0]
-                raise InputError(
-                    f"model: it fails on rows of shape {list(self._shape.inputs)}: {cause}"
-                ) from error
+        except (InputError, MemoryError, torch.OutOfMemoryError):
+            raise
+        except Exception as obstacle:
+            with flat.guarding_constants():
+                example = self._example(flat, purpose, size, 0)
+                run_module(flat, self._shape, self.loss, purpose, example, explain=True)
             self.has_hidden_state |= flat.hidden_state() != hidden
-            return Kernel(obstacle=str(obstacle).splitlines()[0])
+            return Kernel(obstacle=explained(obstacle))
         kernel = Kernel(one, None, used, recording.draws, recording.bytes)
         kernel.convolves = any(node.target is aten.convolution.default for node in recording.graph.nodes)
         kernel.alters_inputs = flat.view_count in recording.changed_inputs

@@ -157,7 +157,7 @@ class ScafcomRounds(ControlledRounds):
     def upload(self, client: Node) -> list[Payload]:
         end, gradient = self.train(client)
         if client.lie and client.lr:
-            travel = client.lr * self.setup.local_steps
+            travel = client.lr * client.local_steps
             (gradient,) = self.program.apply(
                 self._forging, client.index, gradient, end, client.claim(end), travel
             )
