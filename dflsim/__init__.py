@@ -8,8 +8,10 @@ from dflsim.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from dflsim.api import load, run, sweep
+    from dflsim.core.framing import Section
     from dflsim.core.messages import Message
     from dflsim.core.node import Node
+    from dflsim.core.noise import Noise
     from dflsim.learning.data import Data
     from dflsim.learning.datasets import Dataset
     from dflsim.learning.models import Model
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from dflsim.measure.evaluation import Snapshot
     from dflsim.methods import Aggregator, ValueRule, WeightingRule
     from dflsim.methods.compression import (
+        Codec,
         Compressor,
         Quantizer,
         Sparsifier,
@@ -24,6 +27,7 @@ if TYPE_CHECKING:
         optimal_alpha,
     )
     from dflsim.methods.sending import OutLink, Sender, SendPolicy
+    from dflsim.methods.whole import GossipMethod, Messages, Nodes, Server, ServerMethod
     from dflsim.network.channels import Channel, LinkState
     from dflsim.network.topologies import Topology
     from dflsim.report import plots
@@ -35,22 +39,30 @@ if TYPE_CHECKING:
 __all__ = [
     "Aggregator",
     "Channel",
+    "Codec",
     "Compressor",
     "Data",
     "Dataset",
+    "GossipMethod",
     "InputError",
     "LinkState",
     "Message",
+    "Messages",
     "Model",
     "Node",
+    "Nodes",
+    "Noise",
     "OutLink",
     "Partition",
     "Quantizer",
     "RunResult",
     "Scenario",
     "ScenarioWarning",
+    "Section",
     "SendPolicy",
     "Sender",
+    "Server",
+    "ServerMethod",
     "Snapshot",
     "Sparsifier",
     "SweepResult",
@@ -70,6 +82,10 @@ __all__ = [
 # Importing PyTorch takes seconds, which `dflsim --help` should not pay.
 _HOMES = {
     "methods": ("Aggregator", "ValueRule", "WeightingRule"),
+    "methods.whole": ("GossipMethod", "Messages", "Nodes", "Server", "ServerMethod"),
+    "methods.compression.codec": ("Codec",),
+    "core.framing": ("Section",),
+    "core.noise": ("Noise",),
     "api": ("load", "run", "sweep"),
     "methods.compression": ("Compressor", "Quantizer", "Sparsifier", "contraction_factor", "optimal_alpha"),
     "methods.sending": ("OutLink", "SendPolicy", "Sender"),

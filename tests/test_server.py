@@ -106,7 +106,7 @@ def test_a_round_lasts_as_long_as_its_slowest_participant():
     ("overrides", "reason"),
     [
         (method("dflaa"), "is for gossip"),
-        (method("median"), "is for gossip"),
+        (method("ad_psgd"), "is for gossip"),
         (method("choco"), "is for gossip"),
         (method("scaffold") | compressed("topk"), "scafcom is its compressed form"),
         (method("cser") | compressed("topk", "ef"), "its own memory"),

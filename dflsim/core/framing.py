@@ -4,10 +4,10 @@ A mask is an int whose bit c is set if chunk c arrived: counting, joining and co
 costs nanoseconds, and whole windows of them become arrays at once.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -81,6 +81,8 @@ class Framing:
         self.sparse = sparse
         """Whether the coordinates in a chunk change from message to message."""
         self.form = Form(int(self.entries.sum()), sparse)
+        self.decodable: Callable[[Any], Any] | None = None
+        """From the entries that arrived to the values that are known, where a message is a code for those."""
 
 
 @dataclass(frozen=True)

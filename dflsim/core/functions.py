@@ -130,8 +130,16 @@ class Arrivals:
         return self.padded[:, : self.framing.form.length]
 
     @cached_property
+    def arrived(self) -> Tensor:
+        """1 for each of `values` that the receiver knows, and 0 for the others."""
+        entries = by_entry(self.framing, self.chunks)
+        return entries if self.framing.decodable is None else self.framing.decodable(entries)
+
+    @cached_property
     def arrived_weights(self) -> Tensor:
         """For each entry, its message's weight if it arrived, and otherwise 0."""
+        if self.framing.decodable is not None:
+            return self.arrived * self.weights
         return by_entry(self.framing, self.chunks * self.weights)
 
     def places(self, length: int) -> Tensor:

@@ -73,6 +73,11 @@ class Message(Part):
         return self.payload.samples
 
     @property
+    def header(self) -> Any:
+        """The few numbers that the sender's method has added."""
+        return self.payload.extra
+
+    @property
     def degree(self) -> int:
         """The sender's out-degree."""
         return self.payload.degree

@@ -5,6 +5,7 @@ They are a hash of a key and a counter, so a node's noise does not depend on whi
 
 import math
 from collections.abc import Sequence
+from copy import deepcopy
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -84,6 +85,14 @@ class Noise:
     def generators(self) -> list[np.random.Generator]:
         """A NumPy generator for each node, for draws that are made on the host."""
         return [stream(*key) for key in self.given]
+
+    def last_row(self) -> "Noise":
+        """Gives the wave's last node the numbers that it would get next here."""
+        noise = Noise(self.given[-1:], self.keys[-1:])
+        noise._draws = self._draws
+        if "generators" in vars(self):
+            noise.generators = deepcopy(self.generators[-1:])
+        return noise
 
     def _bits(self, length: int) -> Tensor:
         self._draws += 1

@@ -129,6 +129,8 @@ class Aggregator(Component, family="aggregator"):
     """Whether a busy link must queue messages, since a newer one does not make up for an older."""
     takes_feedback: ClassVar[bool] = True
     """False for methods with their own memory of what compression left out."""
+    takes_codecs: ClassVar[bool] = False
+    """Whether it compresses through a `Coder`, which has a place for a compressor's state."""
     models_per_link: ClassVar[int] = 0
     models_per_link_under_outages: ClassVar[int] = 0
     models_per_node: ClassVar[int] = 0
@@ -153,6 +155,10 @@ class Aggregator(Component, family="aggregator"):
         if self.needs_every_message and (audience.skips or audience.varies):
             return "every neighbour must get the message of every step"
         return None
+
+    def stores(self, layout: Layout) -> tuple[float, float]:
+        """The models' worth that it keeps for each node, and the messages that it keeps for each link."""
+        return self.models_per_node, self.models_per_link
 
     @property
     def may_read_samples(self) -> bool:

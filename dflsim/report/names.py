@@ -121,6 +121,8 @@ VALUES = {
     "fedavg": "FedAvg",
     "ef_reset": "EF with resets",
     "leaf_cnn": "LEAF CNN",
+    "fedavgm": "FedAvgM",
+    "fedadam": "FedAdam",
     "diloco": "DiLoCo",
     "powersgd": "PowerSGD",
     "sapef": "SA-PEF",

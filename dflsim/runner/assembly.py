@@ -12,6 +12,7 @@ from dflsim.core.operations import Program
 from dflsim.engine.gossip import Gossip
 from dflsim.engine.rounds import Rounds
 from dflsim.engine.simulation import Plan, Simulation
+from dflsim.methods.headers import guard
 from dflsim.methods.protocol import Setup
 from dflsim.network.network import Network
 from dflsim.scenario.schema import Scenario
@@ -50,13 +51,15 @@ def assemble(
     plan = _plan(scenario)
     simulation: Simulation
     if server:
-        simulation = Rounds(network, setup, plan, scenario.aggregator.coordinator(setup), server.sample)
+        guard([coordinator := scenario.aggregator.coordinator(setup)], setup.framing)
+        simulation = Rounds(network, setup, plan, coordinator, server.sample)
     else:
+        guard(agents := scenario.aggregator.agents(setup), setup.framing)
         simulation = Gossip(
             network,
             setup,
             plan,
-            scenario.aggregator.agents(setup),
+            agents,
             scenario.ties == "together",
             scenario.send,
         )

@@ -155,21 +155,26 @@ def estimate(scenario: Scenario, train: bool) -> Estimate:
 
     degree, method, model_bytes = max(1.0, links / nodes), scenario.aggregator, 4 * layout.length
     compressed, feedback = scenario.compression.kind != "none", scenario.compression.feedback
-    states = nodes * (method.models_per_node + bool(feedback and feedback.remembers)) + framing.sparse * links
+    per_node, per_link = method.stores(layout)
+    coded = sum(each.length for each in scenario.compression.coder(layout).state) / layout.length
+    states = nodes * (per_node + coded + bool(feedback and feedback.remembers)) + framing.sparse * links
+    # Quantized packets are decoded, and so are rows like any whole model.
+    packets = framing.form != layout.dense.form
     if server:
         models, messages = 4.0 * server.sample, 2.0 * server.sample
     else:
         waiting = (airtime > periods) * (scenario.queue_length or 1)
         under_way = waiting + np.minimum(airtime / periods, degree) + (delay - airtime) / periods
         messages = np.minimum(under_way, duration / periods).sum()
-        in_inboxes = max(links * method.models_per_link, min(links, FILLS_PER_NODE * nodes))
-        models, messages = 2 * nodes + (0 if compressed else in_inboxes), messages + compressed * in_inboxes
+        in_inboxes = max(links * per_link, min(links, FILLS_PER_NODE * nodes))
+        apart = compressed or packets
+        models, messages = 2 * nodes + (0 if apart else in_inboxes), messages + apart * in_inboxes
         states += nodes * (scenario.train.moments + framing.sparse)
         states += links * method.models_per_link_under_outages * scenario.has_outages
-    made = 3 + bool(server) * method.models_per_node + degree * method.models_per_link
-    # Quantized packets are decoded, and so are rows like any whole model.
-    held = (models, messages) if framing.sparse else (models + messages, 0)
-    row_bytes = 4 * layout.dense.chunks * layout.chunk_length, 12 * framing.form.length * framing.sparse
+    made, cached = 3 + bool(server) * per_node, degree * per_link
+    held = (models, messages) if packets else (models + messages, 0)
+    packet_bytes = (12 if framing.sparse else 4) * framing.form.length if packets else 0
+    row_bytes = 4 * layout.dense.chunks * layout.chunk_length, packet_bytes
 
     row = math.prod(shape.inputs) * (8 if shape.integer_inputs else 4)
     data_bytes = row * (shape.train_rows // (4 if shape.images else 1) + shape.test_rows)
@@ -186,7 +191,7 @@ def estimate(scenario: Scenario, train: bool) -> Estimate:
         fixed_bytes=int(states * model_bytes + 8 * links + train * (data_bytes + 2 * size.shared_bytes)),
         call_bytes=call_bytes,
         held=held,
-        made=(made + (compressed and not framing.sparse), framing.sparse),
+        made=(made, 1 + cached) if packets else (made + cached + compressed, 0),
         row_bytes=row_bytes if train or follows_coordinates(scenario) else (0, 0),
         most_window_steps=int(
             min(max(4 * nodes, 256), 8192, min(WINDOW_MESSAGES, WINDOW_CHUNKS / chunks) / degree)

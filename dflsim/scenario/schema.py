@@ -13,7 +13,7 @@ from dflsim.learning.settings import DataSettings
 from dflsim.learning.training import TrainSettings
 from dflsim.methods import Aggregator
 from dflsim.methods.attacks import Attack
-from dflsim.methods.compression import Compressor
+from dflsim.methods.compression import Codec, Compressor
 from dflsim.methods.compression.feedback import NoFeedback, PartialStepAhead
 from dflsim.methods.protocol import Audience
 from dflsim.methods.sending import SendPolicy
@@ -193,7 +193,10 @@ class Scenario(Settings):
             raise ValueError(
                 f"aggregator {aggregator.kind} {need if with_server else 'needs a `server` section'}"
             )
-        if reason := aggregator.objection(self.compression, with_server):
+        reason = aggregator.objection(self.compression, with_server)
+        if not reason and isinstance(self.compression, Codec) and not aggregator.takes_codecs:
+            reason = "it has no place for a compressor's own state"
+        if reason:
             raise ValueError(
                 f"aggregator {aggregator.kind} cannot take compression {self.compression.kind}: {reason}"
             )

@@ -11,6 +11,7 @@ import dflsim
 from dflsim.scenario.loading import load_scenario
 from naive.gossip import gossip
 from naive.server import server_of
+from naive.whole import WholeServer, has_whole_server
 from naive.world import World
 
 # The model is small and no two pixels are alike, so that rounding all but never decides a top-k or a sign.
@@ -73,7 +74,8 @@ def compare(base, overrides, tolerance=2e-5):
     """Asserts that dflsim, batched and not, ends with the naive models, losses and bytes."""
     outcomes = [run(base, overrides | {"compute.batched": batched}) for batched in (False, True)]
     world = World(load_scenario(base, overrides), outcomes[0].traced)
-    expected = torch.stack(server_of(world).run() if world.scenario.server else gossip(world))
+    server = WholeServer if has_whole_server(world.scenario) else server_of
+    expected = torch.stack(server(world).run() if world.scenario.server else gossip(world))
     # A server's model is scored with the first client's counters.
     learners = world.learners[:1] * world.nodes if world.scenario.server else world.learners
     losses = [learner.test_loss(model) for learner, model in zip(learners, expected, strict=True)]

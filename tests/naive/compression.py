@@ -16,7 +16,7 @@ class Compression:
 
     def wire_format(self, statistics):
         """For each run of chunks: its entries, the bits of one, and the bytes that each chunk repeats."""
-        if self.kind == "none":
+        if self.kind in ("none", "powersgd"):
             return [(self.length + statistics, 32, 0)]
         if self.kind == "qsgd":
             bits, header = math.ceil(math.log2(2 * self.settings.levels + 1)), 4

@@ -7,6 +7,7 @@ from itertools import count
 from dflsim.core.streams import stream
 from naive.learning import scheduled_rate
 from naive.peers import Letter, peer_class
+from naive.whole import PEERS
 
 DELIVERY, STEP, AGGREGATION = range(3)
 SECOND = 10**9
@@ -15,7 +16,8 @@ SECOND = 10**9
 def gossip(world):
     """Each node's final model."""
     scenario, network, end = world.scenario, world.network, round(world.scenario.duration * SECOND)
-    world.peers = peers = [peer_class(world)(world, node) for node in range(world.nodes)]
+    kind = PEERS.get(scenario.aggregator.kind) or peer_class(world)
+    world.peers = peers = [kind(world, node) for node in range(world.nodes)]
     jitters = {link: stream(scenario.seed, "jitter", *link) for link in world.links}
     events, order, numbers = [], count(), Counter()
     for node, period in enumerate(network.period):

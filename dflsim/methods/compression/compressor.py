@@ -1,6 +1,6 @@
 """The two sorts of compressor: those that choose coordinates, and those that round all of them."""
 
-from itertools import repeat
+from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -10,10 +10,12 @@ from torch import Tensor
 
 from dflsim.components import Component, plugin_of
 from dflsim.core.framing import Framing, Layout, Section
-from dflsim.core.functions import Entries
+from dflsim.core.functions import Entries, State, Tensors
 from dflsim.core.noise import Noise
 from dflsim.errors import InputError
+from dflsim.methods import own_code
 from dflsim.methods.compression.feedback import Feedback
+from dflsim.methods.declared import checked
 
 
 class Compressor(Component, family="compression"):
@@ -37,11 +39,28 @@ class Compressor(Component, family="compression"):
         """For each row, the coordinates that are sent and the values that the receiver decodes."""
         raise NotImplementedError
 
+    def coder(self, layout: Layout, name: str = "compressor") -> "Coder":
+        """For one run. Two coders of one node need two names."""
+        return Coder(self)
+
     def framing(self, layout: Layout) -> Framing:
         """Statistics follow uncompressed, in chunks of their own."""
         compressed = Section(self.entries(layout.parameters), self.entry_bits(), self.header_bytes)
         sparse = isinstance(self, Sparsifier)
         return Framing([compressed, Section(layout.statistics)], layout.chunk_bytes, sparse)
+
+
+class Coder:
+    """A compressor with whatever it keeps for each node."""
+
+    state: Sequence[State] = ()
+    """What a function that calls `compress` must declare. It is changed in place."""
+
+    def __init__(self, compressor: Compressor) -> None:
+        self._compressor = compressor
+
+    def compress(self, state: Tensors, vectors: Tensor, noise: Noise, contractive: bool) -> Entries:
+        return self._compressor.compress(vectors, noise, contractive)
 
 
 class NoCompression(Compressor, kind="none"):
@@ -83,17 +102,24 @@ class Sparsifier(Compressor):
             return self.select_wave(vectors, count, noise)
         # A user's code gets a copy that it may overwrite, and is checked, since a repeat counts twice.
         if type(self).select is Sparsifier.select:
-            rows = list(self.select_wave(vectors.clone(), count, noise))
+            name, due = "select_wave", own_code.is_due(noise)
+            chosen = own_code.call(
+                self.family, self.select_wave, vectors.clone(), count, noise, also_alone=due
+            )
         else:
-            chosen = map(self.select, vectors.clone(), repeat(count), noise.generators)
+            name, pairs = "select", zip(vectors.clone(), noise.generators, strict=True)
+            chosen = [own_code.call(self.family, self.select, vector, count, rng) for vector, rng in pairs]
+        try:
             rows = [torch.as_tensor(each, device=vectors.device) for each in chosen]
+        except (TypeError, ValueError, RuntimeError):
+            rows = []
         if len(rows) == len(vectors) and all(row.shape == (count,) for row in rows):
             indices = torch.stack(rows).long()
             seen = torch.zeros_like(vectors, dtype=torch.bool).scatter_(1, indices.clamp(0, length - 1), True)
             if seen.count_nonzero() == indices.numel() and indices.min() >= 0 and indices.max() < length:
                 return indices
         raise InputError(
-            f"compression: select() must return {count} different indices from 0 to {length - 1}"
+            f"compression: {name}() must return {count} different indices from 0 to {length - 1} for a node"
         )
 
     def compress(self, vectors: Tensor, noise: Noise, contractive: bool) -> Entries:
@@ -122,11 +148,13 @@ class Quantizer(Compressor):
         # A user's code gets a copy that it may overwrite.
         given, length = vectors if plugin_of(self) is None else vectors.clone(), vectors.shape[1]
         if type(self).quantize is Quantizer.quantize:
-            values = _of_shape(self.quantize_wave(given, noise), vectors)
+            due = given is not vectors and own_code.is_due(noise)
+            values = own_code.call(self.family, self.quantize_wave, given, noise, also_alone=due)
+            values = checked(values, vectors.shape, "compression: what quantize_wave() returns")
         else:
-            values = torch.stack(
-                [_of_shape(each, given[0]) for each in map(self.quantize, given, noise.generators)]
-            )
+            pairs = zip(given, noise.generators, strict=True)
+            rows = (own_code.call(self.family, self.quantize, vector, rng) for vector, rng in pairs)
+            values = torch.stack([_of_shape(each, given[0]) for each in rows])
         return Entries(None, values / self.shrinkage(length) if contractive else values)
 
 

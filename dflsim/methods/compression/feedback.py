@@ -68,7 +68,10 @@ class Residuals:
 
     def update(self, state: Tensors, kept: Tensor, starts: Tensor, ends: Tensor) -> Tensor:
         """u, which takes the place of e in memory."""
-        descents = starts[:, : self._parameters] - ends[:, : self._parameters]
+        return self.joined(state, kept, starts[:, : self._parameters] - ends[:, : self._parameters])
+
+    def joined(self, state: Tensors, kept: Tensor, descents: Tensor) -> Tensor:
+        """The same, given start - end."""
         return torch.addcmul(descents, state[RESIDUAL], kept, out=state[RESIDUAL]) if self.state else descents
 
     def remember(self, unsent: Tensor) -> Tensors:

@@ -1,5 +1,6 @@
 """Aggregators that need the values themselves."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
@@ -14,12 +15,15 @@ from dflsim.core.messages import Message, Payload
 from dflsim.core.node import Node
 from dflsim.core.operations import Received, Version
 from dflsim.errors import InputError
+from dflsim.methods import own_code
 from dflsim.methods.gossip.sparse import InboxRule, SparseAgent, SparseSteps
 from dflsim.methods.inbox import Inbox, Queue
 from dflsim.methods.protocol import Agent, Setup
 
 Combiner = Callable[[int], Function]
 """The function for nodes that have this many neighbours' votes, so that a wave's votes form one tensor."""
+
+CHECKED_WAVES = 8
 
 
 class ValueRule(InboxRule):
@@ -67,6 +71,7 @@ class _Voting:
     def __init__(self, rule: ValueRule, layout: Layout) -> None:
         self._rule, self._layout = rule, layout
         self.node_by_node = type(rule).combine is not ValueRule.combine
+        self._waves = itertools.count()
 
     def on_models(
         self, neighbours: int, state: dict[str, Any], models: Arrivals
@@ -115,21 +120,23 @@ class _Voting:
                 [self._one_node(each[:, :count], counted[:, :count], own) for each, counted, own in rows]
             )
         else:
-            combined = self._rule.combine_wave(votes, arrived)
+            due = len(votes) > 1 and next(self._waves) < CHECKED_WAVES
+            combined = own_code.call("aggregator", self._rule.combine_wave, votes, arrived, also_alone=due)
             if not isinstance(combined, Tensor) or combined.shape != votes[:, 0].shape:
                 raise InputError("aggregator: combine_wave() must return a tensor like `votes[:, 0]`")
-            combined = combined.flatten(1)[:, :count]
+            combined = combined.flatten(1)[:, :count].detach().float()
         return torch.cat([combined, *statistics], 1) if statistics else combined
 
     def _one_node(self, votes: Tensor, counted: Tensor, state: Tensors) -> Tensor:
         """The rule gets copies, which it may overwrite or keep."""
         arrived = counted[1:] > 0
-        combined = self._rule.combine(votes[0].clone(), votes[1:].where(arrived, votes[0]), arrived, state)
+        own, values = votes[0].clone(), votes[1:].where(arrived, votes[0])
+        combined = own_code.call("aggregator", self._rule.combine, own, values, arrived, state)
         if not isinstance(combined, Tensor) or combined.shape != votes[0].shape:
             raise InputError(
                 f"aggregator: combine() must return a tensor of {len(votes[0])} values, like `own`"
             )
-        return combined
+        return combined.detach().float()
 
 
 class DenseValueAgent(Agent):

@@ -35,21 +35,7 @@ class WeightingRule(InboxRule):
 
     def checked_weights(self, inbox: Sequence[Message], node: Node) -> Any:
         """What `weigh` returns, as a list of numbers or a two-dimensional array."""
-        weights = self.weigh(inbox, node)
-        if type(weights) is not list or (weights and type(weights[0]) is not float):
-            array = np.asarray(weights if isinstance(weights, np.ndarray) else list(weights), float)
-            weights = array if array.ndim > 1 else array.tolist()
-        if type(weights) is list:
-            valid = len(weights) == len(inbox) and min(weights) >= 0 and sum(weights) < math.inf
-        else:
-            shape = len(inbox), inbox[0].payload.framing.chunks
-            valid = weights.shape == shape and weights.min() >= 0 and weights.max() < math.inf
-        if not valid:
-            raise InputError(
-                f"aggregator: weigh() must return a finite weight of 0 or more for each of the {len(inbox)} "
-                f"messages, or for each of their chunks, not {' '.join(str(weights).split()):.80}"
-            )
-        return weights
+        return checked_weights(self.weigh(inbox, node), inbox)
 
     def agents(self, setup: Setup) -> Sequence[Agent]:
         if setup.framing.sparse:
@@ -57,6 +43,23 @@ class WeightingRule(InboxRule):
             blending = Function("blended model", _blend_offers, [form], effect=Merges(absolute=True))
             return [SparseWeightingAgent(self, setup, node, steps, blending) for node in setup.nodes]
         return [DenseAgent(self, node, setup.initial[node.index]) for node in setup.nodes]
+
+
+def checked_weights(weights: Any, inbox: Sequence[Message]) -> Any:
+    if type(weights) is not list or (weights and type(weights[0]) is not float):
+        array = np.asarray(weights if isinstance(weights, np.ndarray) else list(weights), float)
+        weights = array if array.ndim > 1 else array.tolist()
+    if type(weights) is list:
+        valid = len(weights) == len(inbox) and min(weights) >= 0 and sum(weights) < math.inf
+    else:
+        shape = len(inbox), inbox[0].payload.framing.chunks
+        valid = weights.shape == shape and weights.min() >= 0 and weights.max() < math.inf
+    if not valid:
+        raise InputError(
+            f"aggregator: weigh() must return a finite weight of 0 or more for each of the {len(inbox)} "
+            f"messages, or for each of their chunks, not {' '.join(str(weights).split()):.80}"
+        )
+    return weights
 
 
 class DenseAgent(Agent):

@@ -26,6 +26,8 @@ from dflsim.network.graph import Graph
 class FedAvg(WeightingRule, kind="fedavg"):
     """With a server, w <- w - server.lr * mean of C(u). In gossip, a_j = 1 for complete messages only."""
 
+    takes_codecs = True
+
     average: Literal["participants", "senders"] = "participants"
     """Whether the server averages a sparse coordinate over all participants, or over those who sent it."""
     weighting: Literal["samples", "equal"] = "samples"
@@ -84,9 +86,9 @@ class CompressedRounds(Coordinator):
         self._residuals = Residuals(setup.feedback, self.program.layout)
         sends = Sends(setup.feedback.remembers, absolute=False)
         merges = Merges(absolute=False, gain=setup.server_lr, has_divisor=fedavg.average == "participants")
-        self._encoding = Function(
-            "update", self._encode, [setup.framing.form], self._residuals.state, effect=sends
-        )
+        self._coder = setup.compressor.coder(self.program.layout)
+        state = [*self._residuals.state, *self._coder.state]
+        self._encoding = Function("update", self._encode, [setup.framing.form], state, effect=sends)
         self._descending = Function(
             "server's model", self._descend, [self.program.model_form], scope="server", effect=merges
         )
@@ -105,7 +107,7 @@ class CompressedRounds(Coordinator):
         self, state: Tensors, kept: Tensor, noise: Noise, starts: Tensor, ends: Tensor
     ) -> tuple[Tensors, list[Entries]]:
         updates = self._residuals.update(state, kept, starts, ends)
-        sent = self.setup.compressor.compress(updates, noise, contractive=self.setup.feedback.remembers)
+        sent = self._coder.compress(state, updates, noise, contractive=self.setup.feedback.remembers)
         return self._residuals.remember(sent.add_to(updates, -1)), [make_packet(sent, ends, self._parameters)]
 
     def aggregate(self, messages: Sequence[Message], participants: int, lr: float) -> None:

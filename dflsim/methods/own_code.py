@@ -1,0 +1,74 @@
+"""Calls a user's function on a wave, and stops the run at a mistake that would otherwise go unseen."""
+
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dflsim.core.noise import Noise
+from dflsim.errors import InputError
+
+TOLERANCE = 1e-4
+"""Of a tensor's largest magnitude. Waves of other sizes round differently."""
+STRAY_SHARE = 0.01
+"""Rounding may tip this share of the numbers, such as those between a quantizer's levels."""
+
+
+def call(family: str, hook: Callable[..., Any], *arguments: Any, also_alone: bool = False) -> Any:
+    """With `also_alone`, the wave's last node must get the same results in a wave of its own."""
+    if str(hook.__module__).startswith("dflsim."):
+        return hook(*arguments)
+    if not also_alone:
+        return _explained(family, hook, arguments)
+    alone = [last_row(each) for each in arguments]
+    result = _explained(family, hook, arguments)
+    states = [(each, own) for each, own in zip(arguments, alone, strict=True) if isinstance(each, dict)]
+    for in_wave, by_itself in [(result, _explained(family, hook, alone)), *states]:
+        if not all(map(_agree, _tensors(in_wave), _tensors(by_itself))):
+            raise InputError(
+                f"{family}: {hook.__name__}() gives a node other results alone than among others; each row "
+                "is one node's, so reduce with dim=1, and draw random numbers from `noise` only"
+            )
+    return result
+
+
+def is_due(noise: Noise) -> bool:
+    """Whether to check a wave `also_alone`. Steps 1, 2, 4, 8 and so on cost next to nothing."""
+    return len(noise.given) > 1 and noise.given[-1].step.bit_count() == 1
+
+
+def last_row(value: Any) -> Any:
+    """A copy of a hook's argument, for the last node of the wave only."""
+    if isinstance(value, Tensor):
+        return value[-1:].clone()
+    return value.last_row() if hasattr(value, "last_row") else value
+
+
+def _explained(family: str, hook: Callable[..., Any], arguments: Any) -> Any:
+    """These are the errors that PyTorch raises for a wrong shape or type."""
+    try:
+        return hook(*arguments)
+    except (RuntimeError, IndexError, TypeError, AttributeError) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames[1:] if frame.filename == frames[1].filename]
+        place = f" at {own[-1].filename}, line {own[-1].lineno}" if own else ""
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"{family}: {hook.__name__}() failed{place}: {type(error).__name__}: {cause}"
+        ) from error
+
+
+def _tensors(value: Any) -> Iterator[Tensor]:
+    values = value.values() if isinstance(value, Mapping) else [value]
+    return (each for each in values if isinstance(each, Tensor))
+
+
+def _agree(in_wave: Tensor, alone: Tensor) -> bool:
+    """A result of the wrong shape passes, since the caller says better what is wrong with it."""
+    if in_wave.ndim < 2 or in_wave[-1:].shape != alone.shape or not alone.numel():
+        return True
+    size = float(alone.double().abs().nan_to_num(0, 0).max()) if alone.is_floating_point() else 0
+    close = torch.isclose(in_wave[-1:].double(), alone.double(), 0, TOLERANCE * size, equal_nan=True)
+    return int((~close).sum()) <= STRAY_SHARE * alone.numel()
