@@ -15,6 +15,15 @@ HARSH = {
     "nodes": {"period": {"uniform": [0.5, 1.5]}, "period_variation": 0.3, "churn": {"up": 8, "down": 1}},
 }
 
+ON_THE_AIR = {
+    "topology": {"kind": "mobile", "nodes": 4, "range": 50, "mobility": {"speed": 20}},
+    "send": {"kind": "random_peers", "count": 2},
+    "medium": {"kind": "aloha", "bandwidth": 2e5, "probability": 0.3},
+    "channel": {"kind": "rayleigh", "reference_snr_db": 55, "coherence_seconds": 0.2, "chunk_bytes": 100},
+    "link": {"fec": 0.25, "tries": 2, "latency": 0.01},
+    "nodes": HARSH["nodes"] | {"power": {"transmit": 1, "receive": 0.5, "compute": 2}},
+}
+
 SMALL = {
     "data": {"dataset": {"kind": "synthetic", "image": [1, 4, 4], "train_rows": 200, "test_rows": 40}},
     "model": {"hidden": [8]},

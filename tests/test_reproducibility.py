@@ -10,7 +10,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from small_runs import HARSH, SMALL, assert_same, run, simulate
+from small_runs import HARSH, ON_THE_AIR, SMALL, assert_same, run, simulate
 
 import dflsim
 from dflsim.scenario.loading import dump_scenario, load_scenario
@@ -25,6 +25,7 @@ SERVER = BASE | {"server": {"clients": 8, "participation": 0.6, "rounds": 4}, "e
     "scenario",
     [
         GOSSIP,
+        GOSSIP | ON_THE_AIR,
         GOSSIP | {"compute": {"batched": False}, "compression": "topk", "attack": "alie"},
         GOSSIP | {"compute": {"batched": False}, "aggregator": "choco", "compression": "qsgd"},
         SERVER | {"compute": {"batched": False}, "aggregator": "scafcom", "compression": "randk"},

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import safetensors.numpy
 import torch
-from small_runs import HARSH, SMALL, assert_same, chunks, run
+from small_runs import HARSH, ON_THE_AIR, SMALL, assert_same, chunks, run
 
 import dflsim
 from dflsim.runner import checkpoint
@@ -69,6 +69,7 @@ def constant_checkpoints(monkeypatch):
         GOSSIP | {"aggregator": "choco", "compression": "qsgd"},
         GOSSIP | {"aggregator": "swift", "train": {"momentum": 0.9}, "compute": {"batched": False}},
         GOSSIP | {"aggregator": "robust_push_sum"},
+        GOSSIP | ON_THE_AIR | {"compression": "topk"},
         GOSSIP | {"aggregator": Smoothed},
         GOSSIP | {"aggregator": Restless},
         SERVER | {"compression": "topk"},

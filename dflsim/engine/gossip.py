@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from typing import TypeVar
 
 import numpy as np
 
 from dflsim.core.messages import SECOND
 from dflsim.core.operations import Version
+from dflsim.engine.air import air_of
 from dflsim.engine.links import Link
+from dflsim.engine.radios import Radio
 from dflsim.engine.simulation import Plan, Simulation
 from dflsim.engine.stations import Acknowledger, MovingStation, Station
 from dflsim.engine.timeline import AGGREGATION, EVALUATION, OUTAGE, STEP, Process
@@ -36,13 +39,16 @@ class Gossip(Simulation):
         super().__init__(network, setup, plan, agents)
         self.agents, self.link_weights, self._together = agents, agents[0].link_weights, together
         self._step_times = [network.step_times(node) for node in range(len(agents))]
+        if network.medium.shared:
+            self._air = air_of(self.timeline, network, setup.framing)
+            self.radios = [Radio(self.timeline, self._air, network, host, plan.queue) for host in self.hosts]
         self._stations: Sequence[Station] = []
         if (contacts := network.graph.contacts) is not None:
             self._stations = stations = self._make_stations(MovingStation, policy)
             for link, target in zip(self.links, network.graph.targets.tolist(), strict=True):
                 link.receiver = stations[target]
             self.timeline.process(self._contacts(contacts, stations))
-        elif policy.kind != "all":
+        elif policy.kind != "all" or self.radios:
             self._stations = self._make_stations(Station, policy)
         if network.link_settings.tries > 1 and policy.kind != "all":
             for known in (each for station in self._stations for each in station.out_links.values()):
@@ -54,8 +60,8 @@ class Gossip(Simulation):
 
     def _make_stations(self, kind: type[AnyStation], policy: SendPolicy) -> list[AnyStation]:
         return [
-            kind(agent, host, self.links, self.network.graph, policy)
-            for agent, host in zip(self.agents, self.hosts, strict=True)
+            kind(agent, host, self.links, radio, policy, len(self.hosts))
+            for agent, host, radio in zip_longest(self.agents, self.hosts, self.radios)
         ]
 
     def models(self) -> list[Version]:
@@ -95,15 +101,19 @@ class Gossip(Simulation):
             self._pause_to_evaluate(position)
 
     def _contacts(self, contacts: Contacts, stations: Sequence[MovingStation]) -> Process:
-        timeline, graph = self.timeline, self.network.graph
+        timeline = self.timeline
         for time, index, until in _changes(contacts, self.plan.horizon):
             if time > timeline.now:
                 yield timeline.after(time - timeline.now, OUTAGE)
             link, in_reach = self.links[index], until > time
             link.until = until
             link.drop_waiting()
-            stations[graph.sources.item(index)].switch_out_link(index, in_reach)
-            stations[graph.targets.item(index)].switch_in_link(index, in_reach)
+            source, target = link.source.node, link.target.node
+            stations[source].switch_out_link(index, in_reach)
+            stations[target].switch_in_link(index, in_reach)
+            if self.radios:
+                self.radios[source].lose(link)
+                self._air.switch(source, target, in_reach)
 
     def _switch_node(self, node: int, up: bool) -> None:
         super()._switch_node(node, up)
@@ -112,6 +122,8 @@ class Gossip(Simulation):
         else:
             for link in self.hosts[node].out_links:
                 self._forget(link)
+            if self.radios:
+                self.radios[node].switch_off()
 
     def _switch_link(self, link: Link, up: bool) -> None:
         super()._switch_link(link, up)
@@ -119,7 +131,7 @@ class Gossip(Simulation):
             self._forget(link)
 
     def _forget(self, link: Link) -> None:
-        self.agents[self.network.graph.targets[link.index]].forget(link.index)
+        self.agents[link.target.node].forget(link.index)
 
 
 def _changes(contacts: Contacts, horizon: int) -> Iterator[tuple[int, int, float]]:

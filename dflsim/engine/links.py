@@ -26,6 +26,7 @@ class Receiver(Protocol):
 class Host:
     """A node, as the network sees it."""
 
+    node: int
     offset: int
     drift: float
     up: bool = True
@@ -152,7 +153,7 @@ class Link:
             self.source.transmitting += airtime
             if self.up and self.target.up:
                 self.target.receiving += airtime
-        self._deliver_after(duration, payload, bits if self.up else 0, sent)
+        self.deliver_after(duration, payload, bits if self.up else 0, sent)
 
     def _start_next(self, _: Any) -> None:
         if not self.source.up:
@@ -162,13 +163,14 @@ class Link:
             self._start(*self._waiting.popleft())
 
     def deliver(self, payload: Payload, bits: int, sent: int, now: int) -> None:
-        """Passes on the link's latest message, which a node's shared radio has just finished."""
+        """`deliver_after` no time, for a caller that is itself an event of the rank of deliveries."""
         if self.latency or self._jitter:
-            self._deliver_after(0, payload, bits, sent)
+            self.deliver_after(0, payload, bits, sent)
         else:
             self._arrive(payload, self.messages, bits, sent, now, now)
 
-    def _deliver_after(self, duration: int, payload: Payload, bits: int, sent: int) -> None:
+    def deliver_after(self, duration: int, payload: Payload, bits: int, sent: int) -> None:
+        """Passes on the link's latest message, whose transmission ends after so many nanoseconds."""
         sequence, left = self.messages, self._timeline.now + duration
         self._under_way[sequence] = payload
 

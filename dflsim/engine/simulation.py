@@ -9,6 +9,7 @@ from dflsim.core.messages import Payload, nanoseconds
 from dflsim.core.node import Node
 from dflsim.core.operations import Version
 from dflsim.engine.links import Host, Link, Receiver
+from dflsim.engine.radios import Radio
 from dflsim.engine.timeline import OUTAGE, Log, Process, Timeline
 from dflsim.methods.protocol import Agent, LinkWeights, Setup
 from dflsim.network.churn import Outages
@@ -29,6 +30,8 @@ class Plan:
 class Simulation:
     link_weights: LinkWeights
     agents: Sequence[Agent] = ()
+    radios: Sequence[Radio] = ()
+    """One for each node, on a shared medium."""
 
     def __init__(self, network: Network, setup: Setup, plan: Plan, receivers: Sequence[Receiver]) -> None:
         self.network, self.nodes, self.plan = network, setup.nodes, plan
@@ -38,8 +41,8 @@ class Simulation:
         self._evaluate = self.finished = False
 
         clocks = zip(network.clock_offset.tolist(), network.clock_drift.tolist(), strict=True)
-        self.hosts = [Host(nanoseconds(offset), drift) for offset, drift in clocks]
-        self.hosts += [Host(0, 0.0) for _ in network.graph.names[network.node_count :]]
+        self.hosts = [Host(node, nanoseconds(offset), drift) for node, (offset, drift) in enumerate(clocks)]
+        self.hosts += [Host(node, 0, 0.0) for node in range(network.node_count, len(network.graph.names))]
         self.links = []
         ends = zip(
             network.graph.sources.tolist(), network.graph.targets.tolist(), network.losses(), strict=True
@@ -73,7 +76,7 @@ class Simulation:
         raise NotImplementedError
 
     def in_flight(self) -> list[Payload]:
-        return [payload for link in self.links for payload in link.in_flight()]
+        return [payload for each in (*self.links, *self.radios) for payload in each.in_flight()]
 
     def _begin_step(self, node: Node, now: int, position: int) -> None:
         self.log.steps.append((now, node.index))

@@ -7,10 +7,10 @@ from operator import attrgetter
 from dflsim.components import plugin_of
 from dflsim.core.messages import Message, Payload
 from dflsim.engine.links import Host, Link
+from dflsim.engine.radios import Radio
 from dflsim.engine.timeline import DELIVERY, Timeline
 from dflsim.methods.protocol import Agent
 from dflsim.methods.sending import OutLink, Sender, SendPolicy
-from dflsim.network.graph import Graph
 
 _HOP = attrgetter("hop")
 
@@ -19,14 +19,21 @@ class Station:
     """Stands in for an agent and for its out-links, so that a run with no policy pays nothing for one."""
 
     def __init__(
-        self, agent: Agent, host: Host, links: Sequence[Link], graph: Graph, policy: SendPolicy
+        self,
+        agent: Agent,
+        host: Host,
+        links: Sequence[Link],
+        radio: Radio | None,
+        policy: SendPolicy,
+        nodes: int,
     ) -> None:
         self.node, self._agent, self._links, self._sender = agent.node, agent, links, Sender(agent.node)
+        self._radio = radio
         self._choose = policy.checked_choice if plugin_of(policy) else policy.choose
         self.out_links: dict[int, OutLink] = {}
         for link in host.out_links:
-            target = graph.targets.item(link.index)
-            hop = (target - self.node.index) % len(graph.names)
+            target = link.target.node
+            hop = (target - host.node) % nodes
             self.out_links[link.index] = OutLink(self.node, link.index, target, hop, host.clock(0))
         self._in_reach = sorted(self.out_links.values(), key=_HOP)
 
@@ -40,8 +47,11 @@ class Station:
         return self._agent.publish()
 
     def send(self, payload: Payload, now: int) -> None:
-        for index in self.node.receivers or ():
-            self._links[index].send(payload, now)
+        if self._radio is None:
+            for index in self.node.receivers or ():
+                self._links[index].send(payload, now)
+        elif self.node.receivers:
+            self._radio.send(payload, [self._links[index] for index in self.node.receivers], now)
 
     def aggregate(self) -> None:
         self._agent.aggregate()
@@ -55,9 +65,15 @@ class MovingStation(Station):
     """
 
     def __init__(
-        self, agent: Agent, host: Host, links: Sequence[Link], graph: Graph, policy: SendPolicy
+        self,
+        agent: Agent,
+        host: Host,
+        links: Sequence[Link],
+        radio: Radio | None,
+        policy: SendPolicy,
+        nodes: int,
     ) -> None:
-        super().__init__(agent, host, links, graph, policy)
+        super().__init__(agent, host, links, radio, policy, nodes)
         self._in_reach.clear()
         self.node.in_degree = self.node.out_degree = 0
         self._heard: set[int] = set()

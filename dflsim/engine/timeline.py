@@ -13,6 +13,8 @@ OUTAGE = 2
 DELIVERY = 3
 STEP = 4
 """Plus the node's index."""
+ACCESS = (1 << 32) - 1
+"""A slot begins, so it can carry the message of a step at that instant."""
 AGGREGATION = 1 << 32
 """Plus the node's index, where ties aggregate together."""
 EVALUATION = 1 << 33

@@ -17,6 +17,7 @@ from dflsim.measure.influence import Influence
 from dflsim.measure.link_weights import mixed_shares
 from dflsim.measure.sparse_influence import SparseInfluence
 from dflsim.measure.traffic import Floats, Traffic, share
+from dflsim.measure.usage import usage_figures
 from dflsim.scenario.schema import Scenario
 
 HISTORY_COLUMNS = ("q_hat", "delivered", "age", "chunk_age", "recent_chunk_aoi")
@@ -73,7 +74,6 @@ class Recorder:
     def figures(self) -> dict[str, Any]:
         """Totals and averages over the run so far."""
         ages, graph, count = self._ages(), self._network.graph, self._network.node_count
-        sent = self._of_links("bytes_sent")
         holders = graph.sources if self._with_server else graph.targets
         by_node = share(np.bincount(holders, ages["chunk_aoi"], count), np.bincount(holders, minlength=count))
         return {
@@ -82,8 +82,7 @@ class Recorder:
             "activations": self.traffic.steps,
             **{name: _mean(values) for name, values in ages.items()},
             "chunk_aoi_std": _mean((by_node - _mean(by_node)) ** 2) ** 0.5,
-            "bytes_sent": int(sent.sum()),
-            "bytes_sent_std": float(np.bincount(graph.sources, sent, count).std()),
+            **usage_figures(self._simulation),
             "bytes_delivered": int(self.traffic.bytes_delivered.sum()),
         }
 
@@ -135,6 +134,7 @@ class Recorder:
                 "messages": self._of_links("messages"),
                 "dropped": self._of_links("dropped"),
                 "bytes_sent": self._of_links("bytes_sent"),
+                **({"collisions": self._of_links("collisions")} if simulation.radios else {}),
                 "delivered": share(traffic.chunks_delivered, traffic.chunks),
                 "q_hat": self._rates(),
                 **self._ages(),

@@ -15,6 +15,7 @@ from dflsim.network.churn import Outages, while_present
 from dflsim.network.coding import Code, parity_chunks, repaired_share
 from dflsim.network.graph import Graph
 from dflsim.network.losses import Losses
+from dflsim.network.media import Medium
 from dflsim.network.settings import LinkSettings, NodeSettings
 
 
@@ -26,12 +27,13 @@ class Network:
         graph: Graph,
         node_count: int,
         channel: Channel,
+        medium: Medium,
         link: LinkSettings,
         nodes: NodeSettings,
         seed: int,
         duration: float | None,
     ) -> None:
-        self.graph, self.node_count, self.seed = graph, node_count, seed
+        self.graph, self.node_count, self.medium, self.seed = graph, node_count, medium, seed
         self.link_settings, self._channel, self._variation = link, channel, nodes.period_variation
 
         self.code = cache(partial(Code, fec=link.fec))
@@ -50,6 +52,14 @@ class Network:
         self.period = draw(nodes.period, seed, "nodes.period", keys)
         self.clock_offset = draw(nodes.clock_offset, seed, "nodes.clock_offset", keys)
         self.clock_drift = draw(nodes.clock_drift, seed, "nodes.clock_drift", keys)
+        self.power = (
+            None
+            if nodes.power is None
+            else np.column_stack(
+                [draw(watts, seed, f"nodes.power.{name}", keys) for name, watts in nodes.power]
+            )
+        )
+        """For each node, its watts while it transmits, receives and computes."""
         self.node_outages = nodes.churn.outages(graph.names[:node_count], seed)
         if (motion := graph.motion) is not None:
             spans = motion.times[np.column_stack([motion.firsts, motion.lasts])].tolist()
@@ -58,6 +68,10 @@ class Network:
                 if first > 0 or gone < math.inf:
                     outages = self.node_outages.get(node, iter(()))
                     self.node_outages[node] = while_present(outages, first, gone)
+
+    @property
+    def has_airtime(self) -> bool:
+        return self.medium.shared or bool(np.isfinite(self.bandwidth).any())
 
     @property
     def delivery(self) -> np.ndarray:

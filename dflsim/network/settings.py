@@ -11,6 +11,7 @@ from dflsim.network.churn import Churn, UpAndDown
 Bandwidth = Annotated[Quantity, Within(1e-3, 1e30, "above 0 bits per second (null is unlimited)")]
 Offset = Annotated[Quantity, Within(-2 * MAX_SECONDS, 2 * MAX_SECONDS, "within 2e9 seconds", lists=True)]
 Drift = Annotated[Quantity, Within(-0.99, 1, "a ratio from -0.99 to 1 (20 ppm is 2e-5)", lists=True)]
+Watts = Annotated[Quantity, Within(0, 1e9, "0 to 1e9 watts", lists=True)]
 
 DEFAULT_QUEUE = 100
 
@@ -35,6 +36,17 @@ class LinkSettings(Settings):
     """Each link goes up and down on its own."""
 
 
+class Power(Settings):
+    """Watts, from which each node's energy follows."""
+
+    transmit: Watts = 0.0
+    """For the airtime of each of its transmissions."""
+    receive: Watts = 0.0
+    """For the airtime of each transmission that is meant for it, whether or not that arrives."""
+    compute: Watts = 0.0
+    """For the time of each step that it finishes."""
+
+
 class NodeSettings(Settings):
     """The pace and the clocks of the nodes."""
 
@@ -48,3 +60,5 @@ class NodeSettings(Settings):
     """Seconds that the node's clock gains per second."""
     churn: Churn = Field("none", validate_default=True)
     """When nodes are down."""
+    power: Power | None = None
+    """What nodes draw. Without it, energy is not reported."""

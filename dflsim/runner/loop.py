@@ -31,6 +31,7 @@ from dflsim.measure.evaluation import (
     score_models,
 )
 from dflsim.measure.recorder import Recorder
+from dflsim.measure.usage import usage_by_node
 from dflsim.methods.protocol import Probe
 from dflsim.results.files import finite_or_none
 from dflsim.results.run import FORMAT, RunResult
@@ -279,6 +280,7 @@ class Run:
                 "period": simulation.network.period,
                 "samples": self._samples or np.nan,
                 "activations": [node.step for node in simulation.nodes],
+                **usage_by_node(simulation),
                 "accuracy": self._by_node.get("accuracy", np.nan),
                 "loss": self._by_node.get("loss", np.nan),
                 **{name: each for name, each in self._by_node.items() if name != "classes"},

@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from dflsim.core.framing import Layout
-from dflsim.errors import ScenarioWarning
+from dflsim.errors import InputError, ScenarioWarning
 from dflsim.network.channels import Replay
 from dflsim.network.graph import Graph
+from dflsim.network.media import Slotted
 from dflsim.network.network import Network
 from dflsim.scenario.estimate import estimate
 from dflsim.scenario.schema import Scenario
@@ -23,11 +24,23 @@ def build_network(scenario: Scenario) -> Network:
         graph = scenario.topology.build_for(scenario.seed, scenario.duration or 0)
         count = len(graph.names)
         graph.check_bandwidth(filled=scenario.link.bandwidth is not None)
+        if isinstance(scenario.medium, Slotted) and np.isfinite(graph.bandwidth).any():
+            raise InputError(
+                f"medium {scenario.medium.kind} has one bandwidth for all, but the topology gives links "
+                "their own; remove those, or set topology.columns to ignore them"
+            )
         if graph.loss_from_trace and isinstance(scenario.channel, Replay):
             # The means of one measurement must not act on top of the replay of another, or of itself.
             graph = replace(graph, loss=np.zeros_like(graph.loss))
     return Network(
-        graph, count, scenario.channel, scenario.link, scenario.nodes, scenario.seed, scenario.duration
+        graph,
+        count,
+        scenario.channel,
+        scenario.medium,
+        scenario.link,
+        scenario.nodes,
+        scenario.seed,
+        scenario.duration,
     )
 
 

@@ -16,6 +16,7 @@ from dflsim.errors import InputError
 from dflsim.learning.data import DataShape
 from dflsim.learning.sizes import ModelSize, measure_model
 from dflsim.network.churn import UpAndDown
+from dflsim.network.media import Aloha
 from dflsim.scenario.schema import Scenario
 
 LIMITS = {
@@ -26,6 +27,7 @@ LIMITS = {
     "outages": 10**8,
     "evaluations": 10**5,
     "chunks in a message": 10**7,
+    "slots in a message": 10**7,
 }
 
 PROCESS_BYTES = 600 * 2**20
@@ -140,6 +142,10 @@ def estimate(scenario: Scenario, train: bool) -> Estimate:
     chunks = _within_limit("chunks in a message", layout.length / layout.chunk_length)
     framing, link = scenario.framing(layout), scenario.link
     airtime = 8 * framing.size / _sample(link.bandwidth).min() if link.bandwidth else 0.0
+    airtime = max(airtime, 8 * framing.size / scenario.medium.least_rate(nodes)) * (1 + link.fec)
+    _within_limit("chunks in a message", chunks * (1 + link.fec))
+    if isinstance(scenario.medium, Aloha):
+        _within_limit("slots in a message", framing.chunks * (1 + link.fec) / scenario.medium.probability)
     delay = _sample(link.latency).max() + _sample(link.jitter).max() + airtime
 
     periods = draw(scenario.nodes.period, scenario.seed, "nodes.period", np.arange(nodes))

@@ -4,7 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from dflsim.components import Settings
+from dflsim.components import Settings, plugin_of
 from dflsim.config.quantities import MAX_SECONDS
 from dflsim.core.framing import Framing, Layout
 from dflsim.learning.metrics import Metrics
@@ -18,6 +18,7 @@ from dflsim.methods.compression.feedback import NoFeedback, PartialStepAhead
 from dflsim.methods.protocol import Audience
 from dflsim.methods.sending import SendPolicy
 from dflsim.network.channels import Channel, Replay
+from dflsim.network.media import Medium, Slotted
 from dflsim.network.settings import DEFAULT_QUEUE, LinkSettings, NodeSettings
 from dflsim.network.topologies import Topology
 from dflsim.network.topologies.changing import Changing
@@ -94,6 +95,8 @@ class Scenario(Settings):
     """Steps at one instant run in node order, or all send before any aggregates."""
     send: SendPolicy = Field("all", validate_default=True)
     """Which out-links get the message of a step."""
+    medium: Medium = Field("links", validate_default=True)
+    """Whether links are private, or share the air."""
     server: ServerSettings | None = None
     """Rounds with a server, in place of gossip."""
     channel: Channel = Field("bernoulli", validate_default=True)
@@ -209,11 +212,30 @@ class Scenario(Settings):
     @model_validator(mode="after")
     def _method_suits_its_audience(self) -> Self:
         chooses, moves = self.send.kind != "all", self.has_contacts
-        audience = Audience(skips=chooses or moves, varies=self.send.picks_links or moves, shared=False)
+        shared = self.medium.shared
+        audience = Audience(skips=chooses or moves, varies=self.send.picks_links or moves, shared=shared)
         if self.server is None and (reason := self.aggregator.objection_to_audience(audience)):
-            causes = {f"send {self.send.kind}": chooses, "links that come and go": moves}
+            causes = {
+                f"send {self.send.kind}": chooses,
+                "links that come and go": moves,
+                f"medium {self.medium.kind}": shared,
+            }
             named = " with ".join(cause for cause, applies in causes.items() if applies)
             raise ValueError(f"aggregator {self.aggregator.kind} cannot take {named}: {reason}")
+        return self
+
+    @model_validator(mode="after")
+    def _medium_makes_sense(self) -> Self:
+        if plugin_of(self.medium):
+            raise ValueError(f"medium takes no plug-in; choose one of {', '.join(Medium.kinds)}")
+        if self.medium.shared and self.server is not None:
+            raise ValueError(
+                f"medium {self.medium.kind} is for gossip: with a server, each uplink is private"
+            )
+        if isinstance(self.medium, Slotted) and self.link.bandwidth is not None:
+            raise ValueError(
+                f"medium {self.medium.kind} has one bandwidth for all; move link.bandwidth to medium"
+            )
         return self
 
     @model_validator(mode="after")
