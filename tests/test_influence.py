@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from small_runs import HARSH, SMALL, chunks, final_models, run, simulate, vectors
+from small_runs import HARSH, ON_THE_AIR, SMALL, chunks, final_models, run, simulate, vectors
 
 import dflsim
 from dflsim.learning.data import Data
@@ -52,6 +52,7 @@ SERVER = {"server": {"clients": NODES, "participation": 0.7, "rounds": 12, "lr":
         ),
         GOSSIP | {"aggregator": {"kind": "swift", "skip": 2}},
         GOSSIP | {"aggregator": PerChunk},
+        GOSSIP | ON_THE_AIR | {"topology": ON_THE_AIR["topology"] | {"nodes": NODES}},
         SERVER,
     ],
     ids=lambda method: str(method.get("aggregator", "server")),
@@ -88,13 +89,14 @@ def sparse(kind, feedback="sapef", ratio=0.25):
     "method",
     [
         GOSSIP | sparse("topk"),
+        GOSSIP | sparse("topk") | {"send": {"kind": "every", "steps": 2}},
         GOSSIP | sparse("topk", "none") | {"aggregator": "fixed_mix", "ties": "together"},
         GOSSIP | sparse("topk", {"residual": "leak", "alpha": {"linear": [0.2, 1]}}),
         GOSSIP | sparse("randk", "ef", 0.5) | {"attack": {"kind": "label_flip", "nodes": [1]}},
         SERVER | sparse("topk", {"residual": "leak"}),
         SERVER | sparse("randk") | {"aggregator": {"kind": "fedavg", "average": "senders"}},
     ],
-    ids=["sapef", "no feedback", "leak", "attacker", "server", "senders"],
+    ids=["sapef", "silent steps", "no feedback", "leak", "attacker", "server", "senders"],
 )
 def test_sparse_influence_equals_unit_updates_with_the_choices_held_fixed(method, monkeypatch):
     def with_updates(rows):
@@ -181,6 +183,7 @@ def test_influence_is_empty_where_it_is_not_known(keys):
     ("keys", "unknown"),
     [
         (GOSSIP, []),
+        (GOSSIP | ON_THE_AIR, []),
         (GOSSIP | {"aggregator": "robust_push_sum"}, []),
         (GOSSIP | {"aggregator": "trimmed_mean", "attack": "alie"}, ["weight"]),
         (GOSSIP | {"compression": {"kind": "randk", "ratio": 0.6}}, []),
