@@ -19,6 +19,7 @@ bench: .venv/installed
 	$(BIN)/python -m benchmarks.bench
 
 gpu-check: .venv/installed
+	DFLSIM_TEST_DEVICE=cuda $(BIN)/pytest -n auto --maxprocesses 8 tests/test_against_naive.py
 	$(BIN)/python -m benchmarks.gpu_check
 
 findings: .venv/installed

@@ -139,7 +139,8 @@ def test_the_cards_plan_gives_the_cpus_models(overrides):
 
 
 @pytest.mark.parametrize("batched", [True, False])
-def test_graphs_replay_noise_batch_norm_and_short_batches(batched):
+def test_graphs_replay_noise_batch_norm_and_short_batches(monkeypatch, batched):
+    monkeypatch.setattr(capture, "LEAST_GRAPH_BYTES", 0)
     graphs, overrides = [], NOISY | {"train.momentum": 0.9, "train.lr": 0.02, "compute.batched": batched}
     with stand_in_card(graph=lambda call: graphs.append(call) or repeating(call)):
         found = run(GOSSIP, overrides).history
@@ -185,7 +186,7 @@ def test_a_function_that_differs_from_the_cpus_stops_the_run():
 
 def test_a_few_graph_sizes_serve_every_wave():
     with stand_in_card():
-        sizes = list(map(capture.WaveGraphs()._capacity, range(1, 1025)))
+        sizes = list(map(capture.WaveGraphs(1, 1024)._capacity, range(1, 1025)))
     assert all(nodes <= size <= 1.5 * nodes for nodes, size in enumerate(sizes, 1))
     assert len(set(sizes)) <= 2 * math.log2(1024)
 

@@ -104,7 +104,8 @@ class Littering(dflsim.WeightingRule):
 
 
 def test_a_rules_cycles_do_not_pile_up(monkeypatch):
-    monkeypatch.setattr("dflsim.runner.garbage.MOST_SEARCH_SHARE", 1)
+    monkeypatch.setattr(garbage, "MOST_SEARCH_SHARE", 1)
+    monkeypatch.setattr(garbage, "FIRST_YOUNG_SEARCH_SECONDS", 0)
     scenario = {"topology": {"nodes": 4}, "aggregator": Littering, "duration": 1000, "eval": {"every": 500}}
     metrics = simulate(scenario, callbacks=[lambda _: {"cycles": len(Cycle.alive)}]).metrics
     assert 0 < metrics["cycles"].max() <= estimate(load_scenario(scenario), False).window_steps

@@ -12,16 +12,16 @@ from torch import Tensor
 
 from dflsim.compute.checks import compare_moves
 from dflsim.compute.device import Device
-from dflsim.compute.tracing.kernels import GLOBAL_STATE
+from dflsim.compute.tracing.kernels import GLOBAL_STATE, Kernel
 from dflsim.compute.tracing.recording import UntraceableError, record
 from dflsim.compute.tracing.rewrites import as_recorded
 from dflsim.core.functions import Tensors
 
-MOST_CAPTURED_STEPS = 64
-"""A capture grows with the local steps, and many of them already make up for the cost of a task."""
-
 Call = Callable[[Tensors], Tensors]
 """Its tensors have a row for each node. It may change them in place."""
+
+LEAST_GRAPH_BYTES = 2**27
+"""A local step that makes less than this takes about as long as its launches, so spare rows cost little."""
 
 LANES = 8
 """Streams for nodes that train side by side."""
@@ -131,14 +131,15 @@ def _graph(lane: Lane, function: Call, examples: Tensors, capacity: int) -> Call
 class WaveGraphs(Captures):
     """A graph trains a whole wave."""
 
-    def __init__(self) -> None:
+    def __init__(self, least_nodes: int, most_nodes: int) -> None:
         super().__init__()
-        self._lane = Lane()
+        self._lane, self._least_nodes, self._most_nodes = Lane(), least_nodes, most_nodes
 
     def _capacity(self, nodes: int) -> int:
         """The next of 1, 2, 3, 4, 6, 8, 12, ..., so that a few graphs serve waves of every size."""
         power = 1 << (nodes - 1).bit_length()
-        return power * 3 // 4 if nodes <= power * 3 // 4 else power
+        rung = power * 3 // 4 if nodes <= power * 3 // 4 else power
+        return min(max(rung, self._least_nodes), self._most_nodes)
 
     def _capture(self, function: Call, examples: Tensors) -> Call:
         return _graph(self._lane, function, examples, self._capacity(_nodes(examples)))
@@ -147,9 +148,9 @@ class WaveGraphs(Captures):
 class NodeGraphs(Captures):
     """A graph trains one node, and a wave's nodes are dealt out to several lanes."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_nodes: int) -> None:
         super().__init__()
-        self._lanes = [Lane() for _ in range(LANES)]
+        self._lanes = [Lane() for _ in range(min(LANES, most_nodes))]
 
     def _capacity(self, nodes: int) -> int:
         return 1
@@ -173,11 +174,12 @@ class NodeGraphs(Captures):
         return call
 
 
-def captures_for(device: Device, steps: int, graphs: bool, batched: bool) -> Captures | None:
-    if steps > MOST_CAPTURED_STEPS:
-        return None
+def captures_for(device: Device, kernel: Kernel, most_nodes: int, graphs: bool) -> Captures | None:
+    """`most_nodes` is the size of the largest task."""
     if not device.is_card:
         return Captures()
     if not graphs:
         return None
-    return WaveGraphs() if batched else NodeGraphs()
+    if kernel.many is None:
+        return NodeGraphs(most_nodes)
+    return WaveGraphs(LEAST_GRAPH_BYTES // kernel.bytes, most_nodes)

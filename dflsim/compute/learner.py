@@ -12,7 +12,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from dflsim.compute.capture import captures_for
 from dflsim.compute.checks import compare_moves
 from dflsim.compute.device import Column, Device
 from dflsim.compute.executor import Executor
@@ -88,7 +87,7 @@ class Learner:
         threads.call(self._prepare_training, shards)
         kernel = self._training.kernel
         self.has_hidden_state = self._kernels.has_hidden_state
-        self.thread_count = 1 if kernel.obstacle or self._on_card else threads.threads
+        self.thread_count = 1 if kernel.obstacle else threads.threads
         self.executor = Executor(store, threads, self.thread_count, self._initial_model, self._trainer.work)
         self.step_bytes = kernel.bytes * self._most_steps
         """What one local training makes, which is a fixed measure of how long it takes."""
@@ -110,8 +109,9 @@ class Learner:
         )
         batched = self._training.kernel.many is not None
         kernels.batches = lambda _: batched
-        captures = captures_for(store.device, self._most_steps, learning.cuda_graphs, batched)
-        self._trainer = Trainer(self._training, minibatches, kernels, store, learning.seed, captures)
+        self._trainer = Trainer(
+            self._training, minibatches, kernels, store, learning.seed, learning.cuda_graphs
+        )
         if counters := store.states.get(("node", COUNTERS)):
             counters.tensor[:] = kernels.flat.counter_vector()
 
@@ -136,8 +136,8 @@ class Learner:
         size = IMAGE_BATCH_ROWS if self._training.kernel.convolves and not self._on_card else BATCH_ROWS
         budget = max(BATCH_BYTES, self.store.device.task_bytes)
         size = min(size, max(1, budget // max(1, self._training.kernel.bytes)) * self._batch_rows)
-        rescale = self._data.normalization.rescaler(torch.device("cpu"))
-        rows = rescale(as_inputs(torch.from_numpy(inputs))), torch.from_numpy(targets)
+        rescale = self._data.normalization.rescaler(self.store.device.place)
+        rows = rescale(as_inputs(self.store.device.upload(inputs))), torch.from_numpy(targets)
         return HeldOut(*rows, self._data.shape, self._kernels, self.store, size, self._learning.metrics)
 
     def _compare_with_cpu(self) -> None:
@@ -148,7 +148,7 @@ class Learner:
         )
         # Adam's first step is the gradient's sign, which magnifies rounding where that is near zero.
         train = self._learning.train.model_copy(update={"steps": 1, "epochs": None, "optimizer": Sgd()})
-        learning = replace(self._learning, train=train)
+        learning = replace(self._learning, train=train, cuda_graphs=False)
         start, found = _rehearse(learning, few, self.store, self.store.device, self.threads)
         _, expected = _rehearse(learning, few, self.store, Device.named("cpu"), self.threads)
         compare_moves(

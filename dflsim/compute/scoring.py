@@ -11,7 +11,7 @@ from torch import Tensor
 from dflsim.compute.store import Store
 from dflsim.compute.tracing.kernels import Kernels
 from dflsim.core.operations import Version
-from dflsim.learning.data import PADDING, DataShape, as_inputs
+from dflsim.learning.data import PADDING, DataShape
 from dflsim.learning.metrics import Metric, OwnMetric, Scores
 from dflsim.learning.objectives import class_dimension, row_losses
 
@@ -57,7 +57,7 @@ class HeldOut:
         self._count, self._actual = _counted(targets.numpy(), shape)
         size = -(-len(targets) // -(-len(targets) // batch_rows))
         self._targets = targets
-        inputs, targets = as_inputs(inputs.to(store.device.place)), targets.to(store.device.place)
+        targets = targets.to(store.device.place)
         self.batches = list(zip(inputs.split(size), targets.split(size), strict=True))
         self._first_rows = inputs[:BATCH_ROWS], targets[:BATCH_ROWS]
         self.kernel = kernels.get("outputs", size)
@@ -141,8 +141,8 @@ def _counted(targets: NDArray[Any], shape: DataShape) -> tuple[int, NDArray[np.i
 
 def consensus_distance(store: Store, models: Sequence[Version]) -> float:
     """The mean over nodes of |w_i - mean w|^2, over parameters. Not finite if any value of a model is not."""
-    layout = store.layout
-    reference, size = store.vector(models[0]), max(1, BLOCK_BYTES // (8 * layout.length))
+    layout, block = store.layout, store.device.task_bytes if store.device.is_card else BLOCK_BYTES
+    reference, size = store.vector(models[0]), max(1, block // (8 * layout.length))
     total, squares = (
         torch.zeros_like(reference, dtype=torch.float64),
         torch.zeros_like(reference, dtype=torch.float64),

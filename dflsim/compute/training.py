@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from dflsim.compute.capture import Captures
+from dflsim.compute.capture import captures_for
 from dflsim.compute.device import Column
 from dflsim.compute.local_training import CORRECTION, MEAN_GRADIENT, MODEL, Batching, LocalTraining
 from dflsim.compute.minibatches import NO_ROW, Minibatches
@@ -18,6 +18,9 @@ from dflsim.core.noise import noise_keys
 from dflsim.core.window import NONE, Integers, Trainings
 
 LEAST_CPU_BATCH = 4
+
+MOST_CAPTURED_STEPS = 64
+"""A capture grows with the local steps, and many of them already make up for the cost of a task."""
 
 
 def nodes_per_task(kernel: Kernel, store: Store, shared_bytes: int = 0) -> int:
@@ -35,19 +38,21 @@ class Trainer:
         kernels: Kernels,
         store: Store,
         seed: int,
-        captures: Captures | None,
+        graphs: bool,
     ) -> None:
         self._training, self._minibatches, self._kernels = training, minibatches, kernels
-        self._store, self._seed, self._captures = store, seed, captures
+        self._store, self._seed = store, seed
         self._states = {state.name: store.state("node", state) for state in training.state}
-        self._most_nodes = nodes_per_task(training.kernel, store)
+        self._most_nodes = min(nodes_per_task(training.kernel, store), store.owners["node"])
+        self._captures = captures_for(store.device, training.kernel, self._most_nodes, graphs)
         self._padded = self._purpose_of_padded_batches()
 
     def _purpose_of_padded_batches(self) -> Purpose | None:
         """The kernel that rows of weight 0 leave exact, if any. Short batches then split no wave."""
         size, short = self._minibatches.size, self._minibatches.short_sizes
-        # Masking is slower than PyTorch's own BatchNorm, so it pays only where it keeps a wave together.
-        purposes: list[Purpose] = ["train", "train padded"] if self._training.kernel.many else ["train"]
+        # Masking is slower than PyTorch's own BatchNorm, and pays only to keep a wave whole or in a graph.
+        pays = self._training.kernel.many or self._store.device.is_card
+        purposes: list[Purpose] = ["train", "train padded"] if pays else ["train"]
         if short and not self._kernels.loss.weighs_rows:
             purposes = ["train padded"] if self._training.loss_can_pad() else []
         for purpose in purposes:
@@ -64,13 +69,10 @@ class Trainer:
         trainings = Trainings._make([each[longest_first] for each in trainings])
         rows = self._minibatches.stacked(trainings.nodes, trainings.counts)
         sizes = np.count_nonzero(rows != NO_ROW, axis=2)
-        kinds = (
-            np.zeros(count, np.int64) if self._padded else np.unique(sizes, axis=0, return_inverse=True)[1]
-        )
         everyone = np.arange(count)
         return Work(
             trainings.levels,
-            kinds=2 * kinds.ravel() + (trainings.corrections != NONE),
+            kinds=2 * self._kinds(sizes) + (trainings.corrections != NONE),
             costs=np.ones(count, np.int64),
             budget=self._most_nodes,
             reads=[(everyone, trainings.starts), (everyone, trainings.corrections)],
@@ -79,6 +81,15 @@ class Trainer:
             scope="node",
             owners=trainings.nodes,
         )
+
+    def _kinds(self, sizes: Integers) -> Integers:
+        """From the sizes of each training's batches. Only trainings of one kind share a task."""
+        if self._padded is None:
+            return np.unique(sizes, axis=0, return_inverse=True)[1].ravel()
+        if self._padded == "train" or self._training.kernel.many:
+            return np.zeros(len(sizes), np.int64)
+        # Nodes that are not batched gain nothing from a neighbour's masks.
+        return ((sizes > 0) & (sizes < self._minibatches.size)).any(1).astype(np.int64)
 
     def _prepare(
         self,
@@ -148,6 +159,8 @@ class Trainer:
     def _can_capture(self, batching: Batching, nodes: int) -> bool:
         """Only full batches are, since a capture costs as much as many calls."""
         if set(batching.sizes) != {self._minibatches.size} or batching.widths or self._training.own:
+            return False
+        if len(batching.sizes) > MOST_CAPTURED_STEPS:
             return False
         traced = self._kernels.get(batching.purpose, self._minibatches.size).one is not None
         return traced and (self._store.device.is_card or nodes == self._most_nodes)

@@ -6,7 +6,7 @@ They are a hash of a key and a counter, so a node's noise does not depend on whi
 import math
 from collections.abc import Sequence
 from copy import deepcopy
-from functools import cached_property, lru_cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -39,17 +39,20 @@ def _folded(bits: Tensor) -> Tensor:
     return bits.bitwise_xor_((bits >> 16).bitwise_and_(0xFFFF))
 
 
-@lru_cache(maxsize=64)
-def _counters(length: int, device: torch.device) -> Tensor:
-    """Different, well-mixed numbers. Mixing them once spares each draw half of its hash."""
-    counters = torch.arange(length, dtype=torch.int32, device=device)
+@cache
+def _counters(power: int, device: torch.device) -> Tensor:
+    """2^power different, well-mixed numbers. Mixing them once spares each draw half of its hash.
+
+    They are never freed, because a captured graph goes on reading their memory.
+    """
+    counters = torch.arange(2**power, dtype=torch.int32, device=device)
     return _folded(_folded(counters.mul_(FIRST_FACTOR)).mul_(SECOND_FACTOR))
 
 
 def random_bits(keys: Tensor, length: int, *site: int) -> Tensor:
     """Uniform 32-bit integers, a row for each key. Each `site` gives other numbers from the same keys."""
     salted = keys[:, :1] ^ (integer_seed(0, "site", *site) - 2**31)
-    bits = (_counters(length, keys.device) ^ salted).mul_(FIRST_FACTOR)
+    bits = (_counters(length.bit_length(), keys.device)[:length] ^ salted).mul_(FIRST_FACTOR)
     return _folded(bits).add_(keys[:, 1:]).mul_(SECOND_FACTOR)
 
 

@@ -62,6 +62,6 @@ class CoordinateAges:
         starts = np.flatnonzero(np.diff(blocks, prepend=-1) | np.diff(turn, prepend=-1)).tolist()
         for begin, end in pairwise([*starts, len(links)]):
             tasks.setdefault(blocks.item(begin), []).append(slice(begin, end))
-        self._threads.map(stamp, list(tasks.values()), 1 if device.is_card else self._threads.threads)
+        self._threads.map(stamp, list(tasks.values()), self._threads.threads)
         factors = device.upload(np.column_stack([np.ones(len(links)), times[order] / SECOND]) / length)
         self._threads.call(self._sums.index_add_, 0, device.upload(links), factors * jumps[:, None])

@@ -8,6 +8,7 @@ import gc
 import time
 from typing import ClassVar, Self
 
+FIRST_YOUNG_SEARCH_SECONDS = 2.0
 FIRST_FULL_SEARCH_SECONDS = 30.0
 MOST_SEARCH_SHARE = 0.02
 
@@ -31,7 +32,7 @@ class Collector:
         self._was_enabled = gc.isenabled()
         gc.disable()
         self._next_full_search = time.monotonic() + FIRST_FULL_SEARCH_SECONDS
-        self._next_young_search = 0.0
+        self._next_young_search = time.monotonic() + FIRST_YOUNG_SEARCH_SECONDS
         self._generation_of_run = 1
         return self
 

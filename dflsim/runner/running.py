@@ -94,8 +94,12 @@ def _run(
         began += time.perf_counter() - reading
 
         stack.enter_context(cuda_precision(device, scenario.compute.precision))
-        pool = stack.enter_context(Threads(threads or joblib.cpu_count(only_physical_cores=True)))
-        run = Run(scenario, sizes, data, Device.named(device if train else "cpu"), pool, callbacks)
+        place = Device.named(device if train else "cpu")
+        # CUDA's libraries set themselves up anew for each thread that calls them.
+        pool = stack.enter_context(
+            Threads(1 if place.is_card else threads or joblib.cpu_count(only_physical_cores=True))
+        )
+        run = Run(scenario, sizes, data, place, pool, callbacks)
         stack.enter_context(closing(run.recorder.influence))
         checkpoints = Checkpoints(out) if out is not None and run.can_checkpoint else None
         if checkpoints is not None and (saved := checkpoints.progress):

@@ -42,6 +42,9 @@ WINDOW_CHUNKS = 2**26
 WINDOW_MESSAGES = 2**16
 LEAST_WINDOW_STEPS = 8
 
+WORKING_MODELS = 8
+"""What a function may make for each message and for the node's own model, in whole models."""
+
 TASK_COPIES = 3
 """A task's tensors, with those of its capture and of the check on that, in units of its budget."""
 
@@ -58,6 +61,8 @@ class Estimate:
     """Of the data, the nodes' and links' state, and what the nodes' models have in common."""
     call_bytes: int
     """Of the largest minibatch or batch of test rows, with its activations."""
+    wave_bytes: int
+    """Of a wave of all nodes, in training, in scoring or in a method's function."""
     held: tuple[float, float]
     """The whole models and the packets that are in use between windows."""
     made: tuple[float, float]
@@ -94,7 +99,8 @@ class Estimate:
     def tensor_bytes(self) -> int:
         if not any(self.row_bytes):
             return 0
-        task = max(self.call_bytes, Device(torch.device("meta"), self.card_bytes).task_bytes)
+        budget = Device(torch.device("meta"), self.card_bytes).task_bytes
+        task = max(self.call_bytes, min(budget, self.wave_bytes))
         working = TASK_COPIES * task if self.card_bytes else task * joblib.cpu_count(only_physical_cores=True)
         return int(self.fixed_bytes + working + np.dot((self.versions, self.packets), self.row_bytes))
 
@@ -196,6 +202,7 @@ def estimate(scenario: Scenario, train: bool) -> Estimate:
         network_bytes=PROCESS_BYTES + nodes * NODE_BYTES + links * (LINK_BYTES + 8 * chunks),
         fixed_bytes=int(states * model_bytes + 8 * links + train * (data_bytes + 2 * size.shared_bytes)),
         call_bytes=call_bytes,
+        wave_bytes=int(nodes * max(call_bytes, WORKING_MODELS * (1 + degree) * model_bytes)),
         held=held,
         made=(made, 1 + cached) if packets else (made + cached + compressed, 0),
         row_bytes=row_bytes if train or follows_coordinates(scenario) else (0, 0),

@@ -1,5 +1,6 @@
 """Runs a scenario both ways, and small scenarios to do that with."""
 
+import os
 import warnings
 from dataclasses import dataclass
 
@@ -13,6 +14,8 @@ from naive.gossip import gossip
 from naive.server import server_of
 from naive.whole import WholeServer, has_whole_server
 from naive.world import World
+
+DEVICE = os.environ["DFLSIM_TEST_DEVICE"]
 
 # The model is small and no two pixels are alike, so that rounding all but never decides a top-k or a sign.
 TINY = {
@@ -53,8 +56,8 @@ def run(base, overrides=(), **options):
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        result = dflsim.run(base, overrides=overrides, callbacks=[keep], device="cpu", threads=1, **options)
-    return Outcome(result, torch.stack(history), [str(warning.message) for warning in caught])
+        result = dflsim.run(base, overrides=overrides, callbacks=[keep], device=DEVICE, threads=1, **options)
+    return Outcome(result, torch.stack(history).cpu(), [str(warning.message) for warning in caught])
 
 
 def method(kind, **options):
