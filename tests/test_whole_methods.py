@@ -44,6 +44,7 @@ def test_servers_against_naive(overrides):
 
 QUADRATIC = vectors(6) | {"topology": {"kind": "exponential", "nodes": 5}, "duration": 140}
 QUADRATIC |= {"train": {"lr": 0.2, "steps": 1}, "channel": {"loss": 0}, "nodes": {"period": 1}}
+QUADRATIC |= {"eval": {"every": 1000}}
 ROUGH = {
     "topology": {"kind": "inline", "links": [[0, 1], [1, 2], [2, 3], [3, 4], [4, 0], [0, 2], [3, 1]]},
     "channel": {"loss": 0.3, "chunk_bytes": 16},

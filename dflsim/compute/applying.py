@@ -95,7 +95,7 @@ class _Application:
         if not self._store.device.is_card and any(memory() is not None for memory in lent):
             raise InputError(
                 f"the function '{self._function.name}' keeps one of its tensors, whose memory is used again; "
-                "declare a State for it"
+                "put it in its declared state, or keep a clone"
             )
 
     def _run(self, span: slice) -> list[Any]:

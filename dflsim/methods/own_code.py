@@ -66,8 +66,8 @@ def _tensors(value: Any) -> Iterator[Tensor]:
 
 
 def _agree(in_wave: Tensor, alone: Tensor) -> bool:
-    """A result of the wrong shape passes, since the caller says better what is wrong with it."""
-    if in_wave.ndim < 2 or in_wave[-1:].shape != alone.shape or not alone.numel():
+    """A result of the wrong shape or type passes, since the caller says better what is wrong with it."""
+    if in_wave.ndim < 2 or in_wave[-1:].shape != alone.shape or alone.is_complex() or not alone.numel():
         return True
     size = float(alone.double().abs().nan_to_num(0, 0).max()) if alone.is_floating_point() else 0
     close = torch.isclose(in_wave[-1:].double(), alone.double(), 0, TOLERANCE * size, equal_nan=True)

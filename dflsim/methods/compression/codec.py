@@ -74,12 +74,23 @@ def _sections(codec: Codec, shape: Shape, layout: Layout) -> Sequence[Section]:
             whole and each.entries > 0 and 0 < each.entry_bits <= 8 * (layout.chunk_bytes - each.header_bytes)
         )
 
-    if not (sections := codec.sections(shape)) or not all(map(fits, sections)):
+    if (
+        not isinstance(sections := codec.sections(shape), list | tuple)
+        or not sections
+        or not all(map(fits, sections))
+    ):
         raise InputError(
             "compression: sections() must return a list of dflsim.Section, of whole numbers above 0 and with "
             f"entries that fit a chunk of {layout.chunk_bytes} bytes"
         )
     return sections
+
+
+def _kept(codec: Codec, shape: Shape) -> dict[str, Shape]:
+    kept = codec.keeps(shape)
+    if not isinstance(kept, dict) or not all(isinstance(each, tuple | list) for each in kept.values()):
+        raise InputError('compression: keeps() must return a dict of shapes, such as {"scale": (1,)}')
+    return kept
 
 
 def _decodable(codec: Codec, layers: list[tuple[Shape, Sequence[Section]]], arrived: Tensor) -> Tensor:
@@ -99,7 +110,7 @@ class _LayerCoder(Coder):
     def __init__(self, codec: Codec, layers: list[Shape], name: str) -> None:
         self._codec, self._layers = codec, layers
         self._kept = [
-            {key: (f"{name}'s {key} of layer {at}", tuple(kept)) for key, kept in codec.keeps(shape).items()}
+            {key: (f"{name}'s {key} of layer {at}", tuple(kept)) for key, kept in _kept(codec, shape).items()}
             for at, shape in enumerate(layers)
         ]
         self.state = [

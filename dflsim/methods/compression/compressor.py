@@ -113,7 +113,7 @@ class Sparsifier(Compressor):
             rows = [torch.as_tensor(each, device=vectors.device) for each in chosen]
         except (TypeError, ValueError, RuntimeError):
             rows = []
-        if len(rows) == len(vectors) and all(row.shape == (count,) for row in rows):
+        if len(rows) == len(vectors) and all(row.shape == (count,) and _is_whole(row) for row in rows):
             indices = torch.stack(rows).long()
             seen = torch.zeros_like(vectors, dtype=torch.bool).scatter_(1, indices.clamp(0, length - 1), True)
             if seen.count_nonzero() == indices.numel() and indices.min() >= 0 and indices.max() < length:
@@ -156,6 +156,10 @@ class Quantizer(Compressor):
             rows = (own_code.call(self.family, self.quantize, vector, rng) for vector, rng in pairs)
             values = torch.stack([_of_shape(each, given[0]) for each in rows])
         return Entries(None, values / self.shrinkage(length) if contractive else values)
+
+
+def _is_whole(numbers: Tensor) -> bool:
+    return not numbers.is_floating_point() or not numbers.frac().any()
 
 
 def _of_shape(values: object, like: Tensor) -> Tensor:

@@ -12,13 +12,13 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from dflsim.core.framing import Form
+from dflsim.core.framing import Form, Layout
 from dflsim.core.functions import Arrivals, Entries, Function, State, Tensors
 from dflsim.core.messages import Message, Payload
 from dflsim.core.node import Node
 from dflsim.core.noise import Noise
 from dflsim.core.operations import Received, Version
-from dflsim.methods.compression import Compressor, Quantizer
+from dflsim.methods.compression import Codec, Compressor, Quantizer
 from dflsim.methods.compression.packets import make_packet
 from dflsim.methods.compression.quantizers import Sign
 from dflsim.methods.compression.sparsifiers import TopK
@@ -40,6 +40,7 @@ class Choco(Aggregator, kind="choco"):
 
     needs_every_message = True
     takes_feedback = False
+    takes_codecs = True
     models_per_node = 2
     models_per_link_under_outages = 1
 
@@ -47,7 +48,7 @@ class Choco(Aggregator, kind="choco"):
     """The consensus step size. Default: the smaller the stronger the compression, 0.2 for top-10%."""
 
     def agents(self, setup: Setup) -> Sequence[Agent]:
-        gamma = self.gamma or _stable_gamma(setup.compressor, setup.program.layout.parameters)
+        gamma = self.gamma or _stable_gamma(setup.compressor, setup.program.layout)
         weights = (gamma * metropolis_weights(setup.graph)).tolist()
         steps, in_links = ChocoSteps(setup), [dict[int, Version]() for _ in setup.nodes]
         for link, (source, target) in enumerate(
@@ -63,11 +64,14 @@ class Choco(Aggregator, kind="choco"):
         return "a replica that misses a difference is wrong for good" if audience.varies else None
 
 
-def _stable_gamma(compressor: Compressor, length: int) -> float:
+def _stable_gamma(compressor: Compressor, layout: Layout) -> float:
     """A coordinate that is refreshed once in n steps overshoots unless gamma is under about 1 / n."""
     if isinstance(compressor, Sign):
         return 0.2
+    length = layout.parameters
     kept = compressor.entries(length) / length
+    if isinstance(compressor, Codec):
+        kept = compressor.framing(layout).size / layout.dense.size
     if isinstance(compressor, Quantizer):
         kept /= compressor.shrinkage(length)
     # Top-k refreshes first the coordinates that are furthest off.
@@ -78,15 +82,17 @@ class ChocoSteps:
     """The functions that all of a run's nodes share."""
 
     def __init__(self, setup: Setup) -> None:
-        self._compressor, self._count = setup.compressor, setup.program.layout.parameters
+        self._count = setup.program.layout.parameters
+        self._coders = {name: setup.compressor.coder(setup.program.layout, name) for name in (PUBLIC, FORGED)}
+        coding, forging = (coder.state for coder in self._coders.values())
         self._length = setup.program.layout.length
         public, forged, pull, replica = (State(name, self._count) for name in (PUBLIC, FORGED, PULL, REPLICA))
         model, packet = setup.program.model_form, setup.framing.form
         self.begin = Function("first copy", self._begin, [], [public, pull])
         self.begin_forging = Function("first forged copy", partial(self._copy, FORGED), [], [forged])
         self.begin_replica = Function("first replica", partial(self._copy, REPLICA), [], [replica], "link")
-        self.encode = Function("difference", self._encode, [packet], [public, pull])
-        self.forge = Function("forged difference", self._forge, [packet], [forged])
+        self.encode = Function("difference", self._encode, [packet], [public, pull, *coding])
+        self.forge = Function("forged difference", self._forge, [packet], [forged, *forging])
         self.mix = Function("mixed model", self._mix, [model], [pull])
         self.absorb = Function("replica", self._absorb, [], [replica], "link")
         self.reveal = Function(
@@ -104,19 +110,20 @@ class ChocoSteps:
             PULL: neighbours.summed(gaps, models.shape[1])[:, : self._count],
         }, []
 
-    def _difference(self, copies: Tensor, noise: Noise, models: Tensor) -> Entries:
+    def _difference(self, state: Tensors, name: str, noise: Noise, models: Tensor) -> Entries:
         """C(w - h), which is also added to h."""
-        sent = self._compressor.compress(models[:, : self._count] - copies, noise, contractive=True)
+        copies = state[name]
+        sent = self._coders[name].compress(state, models[:, : self._count] - copies, noise, contractive=True)
         sent.add_to(copies)
         return sent
 
     def _forge(self, state: Tensors, noise: Noise, models: Tensor) -> tuple[Tensors, list[Entries]]:
-        return state, [make_packet(self._difference(state[FORGED], noise, models), models, self._count)]
+        return state, [make_packet(self._difference(state, FORGED, noise, models), models, self._count)]
 
     def _encode(
         self, state: Tensors, noise: Noise, models: Tensor, total_weights: Tensor
     ) -> tuple[Tensors, list[Entries]]:
-        sent = self._difference(state[PUBLIC], noise, models)
+        sent = self._difference(state, PUBLIC, noise, models)
         Entries(sent.indices, sent.values * -total_weights).add_to(state[PULL])
         return state, [make_packet(sent, models, self._count)]
 

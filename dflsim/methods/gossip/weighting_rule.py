@@ -1,7 +1,7 @@
 """Aggregators that turn what is known about each message into a weight, and touch no tensor."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -47,8 +47,9 @@ class WeightingRule(InboxRule):
 
 def checked_weights(weights: Any, inbox: Sequence[Message]) -> Any:
     if type(weights) is not list or (weights and type(weights[0]) is not float):
-        array = np.asarray(weights if isinstance(weights, np.ndarray) else list(weights), float)
-        weights = array if array.ndim > 1 else array.tolist()
+        listed = isinstance(weights, Iterable) and not isinstance(weights, np.ndarray)
+        array = np.asarray(list(weights) if listed else weights, float)
+        weights = array.tolist() if array.ndim == 1 else array
     if type(weights) is list:
         valid = len(weights) == len(inbox) and min(weights) >= 0 and sum(weights) < math.inf
     else:

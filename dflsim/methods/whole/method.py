@@ -22,6 +22,7 @@ from dflsim.methods.declared import Named, checked
 from dflsim.methods.protocol import Aggregator
 from dflsim.methods.whole.vectors import Vectors
 
+DECLARATIONS = ("keeps", "sends", "uploads", "server_keeps")
 FACTS = ("lr", "step", "progress", "samples", "in_degree", "out_degree", "fan_out")
 _facts_of = attrgetter(*FACTS)
 
@@ -86,8 +87,10 @@ def lengths_of(method: WholeMethod, declared_in: str, layout: Layout) -> dict[st
     names, lengths = getattr(method, declared_in), method.lengths(layout.shapes)
     if not isinstance(names, tuple | list) or not all(isinstance(name, str) for name in names):
         raise InputError(f'aggregator: `{declared_in}` must be a tuple of names, such as ("model",)')
-    if not all(isinstance(length, int) and length > 0 for length in lengths.values()):
-        raise InputError("aggregator: lengths() must give whole numbers above 0")
+    if not isinstance(lengths, dict) or not all(type(each) is int and each > 0 for each in lengths.values()):
+        raise InputError("aggregator: lengths() must return a dict of whole numbers above 0")
+    for name in lengths.keys() - {name for each in DECLARATIONS for name in getattr(method, each, ())}:
+        raise InputError(f"aggregator: lengths() has '{name}', which is not the name of any vector")
     return {name: lengths.get(name, layout.parameters) for name in names}
 
 

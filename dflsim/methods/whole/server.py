@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, ClassVar
 
 from torch import Tensor
@@ -98,9 +99,9 @@ class _MethodRounds(Coordinator):
         self._steps, self._sent_weight = 0, 0.0
 
     def _weight(self, samples: int) -> float:
-        if not 0 <= (weight := float(self._method.weight(samples))) < math.inf:
+        if not isinstance(weight := self._method.weight(samples), Real) or not 0 <= float(weight) < math.inf:
             raise InputError(f"aggregator: weight() must return a finite number of 0 or more, not {weight}")
-        return weight
+        return float(weight)
 
     def _broadcast(self, state: Tensors) -> tuple[Tensors, list[Tensor]]:
         return {}, [state[self._kept.stored_as(name)] for name in self._method.broadcasts]
