@@ -5,7 +5,7 @@ import warnings
 import pandas as pd
 
 import dflsim
-from dflsim.results.run import TABLES
+from dflsim.results.run import FURTHER_TABLES, TABLES
 
 PAIR = {"kind": "inline", "links": [["a", "b"]]}
 
@@ -65,6 +65,6 @@ def final_models(scenario):
 
 def assert_same(first, second):
     assert first.summary | {"wall_seconds": 0} == second.summary | {"wall_seconds": 0}
-    for name in TABLES:
+    for name in (*TABLES, *FURTHER_TABLES):
         left, right = getattr(first, name), getattr(second, name)
         pd.testing.assert_frame_equal(left, right, check_exact=True, check_dtype=len(left) > 0, obj=name)

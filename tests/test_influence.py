@@ -203,7 +203,7 @@ def test_a_run_without_training_has_the_same_network_figures(keys, unknown):
     np.testing.assert_allclose(untrained.nodes["influence"], expected)
     for name, column in untrained.metrics.items():
         if name.startswith(("accuracy", "loss", "consensus")) or (
-            "chunk_aoi" in name and "chunk_aoi" in unknown
+            ("chunk_aoi" in name or name == "bias") and "chunk_aoi" in unknown
         ):
             assert column.isna().all(), name
         else:

@@ -92,6 +92,7 @@ class Gossip(Simulation):
                 yield timeline.after(0, AGGREGATION + index)
                 self._name_occasion(agent.node)
             agent.aggregate()
+            self.log.aggregations.append((now, index, self.agents[index].model.id))
 
     def _evaluations(self) -> Process:
         plan = self.plan

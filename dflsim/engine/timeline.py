@@ -45,6 +45,8 @@ class Log:
     steps: list[tuple[int, int]] = field(default_factory=list)
     """Time and node."""
     transfers: list[Transfer] = field(default_factory=list)
+    aggregations: list[tuple[int, int, int]] = field(default_factory=list)
+    """In gossip: the time, the node, and the id of its new model."""
 
     def deliveries(self) -> list[Transfer]:
         """The transfers of models of which anything arrived."""
@@ -53,3 +55,4 @@ class Log:
     def clear(self) -> None:
         self.steps.clear()
         self.transfers.clear()
+        self.aggregations.clear()

@@ -1,6 +1,7 @@
 """The ages of single coordinates, for sparse messages. Which those hold is known once they are computed."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -13,16 +14,28 @@ from dflsim.core.framing import Framing, packed_rows
 from dflsim.core.functions import State, by_entry
 from dflsim.core.messages import SECOND
 from dflsim.engine.timeline import Transfer
-from dflsim.measure.traffic import Floats, turns
+from dflsim.measure.age_distribution import AgeDistribution
+from dflsim.measure.traffic import Floats, Integers
 
 STAMPS = "sending times"
 JUMPS = State("sums of jumps in age", 2, torch.float64)
+COPIES_AT_ONCE = 2**20
+
+
+def turns(links: Integers) -> Integers:
+    """For each delivery, how many came before it on its link."""
+    order, numbers = np.argsort(links, kind="stable"), np.empty_like(links)
+    numbers[order] = np.arange(len(links)) - np.searchsorted(links[order], links[order])
+    return numbers
 
 
 class CoordinateAges:
     """Keeps, for each link and coordinate, when the newest value that has arrived was sent."""
 
-    def __init__(self, store: Store, framing: Framing, threads: Threads) -> None:
+    def __init__(
+        self, store: Store, framing: Framing, threads: Threads, distribution: AgeDistribution | None
+    ) -> None:
+        self._distribution, self._lock = distribution, threading.Lock()
         self._store, self._framing, self._threads, self._length = store, framing, threads, store.layout.length
         self._stamps = store.state("link", State(STAMPS, self._length)).tensor.view(-1)
         self._sums = store.state("link", JUMPS).tensor
@@ -30,6 +43,19 @@ class CoordinateAges:
     def sums(self) -> Floats:
         """As a `Sawtooth` has them."""
         return self._sums.cpu().numpy().T.copy()
+
+    def held(self, now: float) -> Iterator[tuple[Floats, Integers]]:
+        """The age of each copy, a block at a time. There are none unless their distribution is kept."""
+        for stamps in self._stamps.split(COPIES_AT_ONCE) if self._distribution else ():
+            yield _ages(now, stamps), np.ones(len(stamps), np.int64)
+
+    def _count(self, times: Floats, old: torch.Tensor, new: torch.Tensor) -> None:
+        """An older copy that replaces nothing comes and goes at one age."""
+        assert self._distribution is not None
+        copies = np.ones(old.numel(), np.int64)
+        with self._lock:
+            self._distribution.add(_ages(times[:, None], old), copies)
+            self._distribution.add(_ages(times[:, None], new), -copies)
 
     def observe(self, deliveries: Sequence[Transfer]) -> None:
         """A task takes a block of links through all their deliveries, while its stamps are in the cache."""
@@ -56,6 +82,8 @@ class CoordinateAges:
                 old = self._stamps.index_select(0, places).view(-1, framing.form.length)
                 new = torch.maximum(old, by_entry(framing, arrived[span] * stamps[span]))
                 self._stamps.scatter_(0, places, new.view(-1))
+                if self._distribution is not None:
+                    self._count(times[order[span]] / SECOND, old, new)
                 torch.sum(new.sub_(old), 1, out=jumps[span])
 
         tasks: dict[int, list[slice]] = {}
@@ -65,3 +93,8 @@ class CoordinateAges:
         self._threads.map(stamp, list(tasks.values()), self._threads.threads)
         factors = device.upload(np.column_stack([np.ones(len(links)), times[order] / SECOND]) / length)
         self._threads.call(self._sums.index_add_, 0, device.upload(links), factors * jumps[:, None])
+
+
+def _ages(now: float | Floats, stamps: torch.Tensor) -> Floats:
+    """Rounding can put a stamp just after its arrival."""
+    return np.maximum(now - stamps.numpy(force=True).astype(float), 0).ravel()

@@ -5,6 +5,7 @@ are its derivatives with respect to the updates, so one backward pass over the m
 """
 
 import tempfile
+from bisect import bisect_left
 from collections.abc import Sequence
 
 import numpy as np
@@ -27,13 +28,13 @@ class Influence:
         sizes = np.minimum(layout.chunk_length, layout.parameters - self._chunks * layout.chunk_length)
         self._chunk_shares, self._nodes = sizes / max(1, sizes.sum()), nodes
         self._record = tempfile.SpooledTemporaryFile(MOST_BYTES_IN_MEMORY)  # noqa: SIM115
-        self._windows: list[tuple[int, int]] = []
+        self._windows: list[tuple[int, int, float]] = []
         self._linear = sample > 0
 
     def close(self) -> None:
         self._record.close()
 
-    def observe(self, window: Window) -> None:
+    def observe(self, window: Window, now: float) -> None:
         mixes, terms, trained = window.mixes, window.mixes.terms, window.trainings
         self._linear = self._linear and not window.calls
         if not self._linear or not (len(mixes.outs) or len(trained.outs)):
@@ -47,7 +48,7 @@ class Influence:
         padding = ((0, len(trainings)), (0, 0))
         order = np.argsort(-ends[:, 0], kind="stable")
         levels = ends[order, 0]
-        self._windows.append((self._record.seek(0, 2), window.made.start))
+        self._windows.append((self._record.seek(0, 2), window.made.start, now))
         for array in (
             ends[order, 1:],
             np.flatnonzero(np.diff(levels, prepend=-1, append=-1)),
@@ -57,14 +58,17 @@ class Influence:
         ):
             np.save(self._record, array)
 
-    def update_weights(self, final: Sequence[int]) -> NDArray[np.float64] | None:
-        """Each node's updates' summed weight in the mean of these versions. None if mixing was not linear."""
+    def update_weights(self, final: Sequence[int], times: Sequence[float]) -> NDArray[np.float64] | None:
+        """Each node's updates' summed weight in the mean of these versions. None if mixing was not linear.
+
+        There is a row for the updates until each of the `times`, which are ends of windows, up to the last.
+        """
         if not self._linear:
             return None
-        sample, totals = len(self._chunks), np.zeros(self._nodes)
+        sample, totals = len(self._chunks), np.zeros((len(times), self._nodes))
         live, counts = np.unique(final, return_counts=True)
         live_slopes = np.outer(counts / len(final), np.ones(sample))
-        for position, first_id in reversed(self._windows):
+        for position, first_id, end in reversed(self._windows):
             self._record.seek(position)
             ends, bounds, weights, packed, trainings = (
                 np.load(self._record) for _ in range(ARRAYS_PER_WINDOW)
@@ -81,7 +85,7 @@ class Influence:
                     passed = slopes.take(outs[level], 0) * weights[level]
                     np.add.at(slopes.ravel(), sources.ravel(), passed.ravel())
                 updates = (slopes[np.searchsorted(versions, trainings[:, 0])] * self._chunk_shares).sum(1)
-                totals += np.bincount(trainings[:, 1], updates, self._nodes)
+                totals[bisect_left(times, end)] += np.bincount(trainings[:, 1], updates, self._nodes)
             earlier = np.searchsorted(versions, first_id)
             live, live_slopes = versions[:earlier], slopes[:earlier]
-        return totals if np.isfinite(totals).all() else None
+        return totals.cumsum(0) if np.isfinite(totals).all() else None

@@ -6,6 +6,7 @@ the slopes of the mean model with respect to each node's model, its unsent updat
 
 import pickle
 import tempfile
+from bisect import bisect_left
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -56,7 +57,7 @@ class SparseInfluence:
         coordinates = stream(seed, "influence").choice(count, self._sample, replace=False)
         self.choices = Choices(framing, layout.length, coordinates)
         self._record = tempfile.SpooledTemporaryFile(MOST_BYTES_IN_MEMORY)  # noqa: SIM115
-        self._positions: list[int] = []
+        self._windows: list[tuple[int, float]] = []
         self._models = np.full(nodes, NONE)
         """The id of each owner's newest model."""
         self._ids = self._numbers = np.empty(0, np.int64)
@@ -67,7 +68,7 @@ class SparseInfluence:
         self._record.close()
         self.choices.close()
 
-    def observe(self, window: Window) -> None:
+    def observe(self, window: Window, now: float) -> None:
         calls = [each for each in window.calls if not isinstance(each.function.effect, Aside)]
         sends = [each for each in calls if isinstance(each.function.effect, Sends)]
         self.choices.unread = made = np.empty(0, np.int64)
@@ -79,7 +80,7 @@ class SparseInfluence:
         self._ids = np.concatenate([self._ids, made])
         self._numbers = np.concatenate([self._numbers, np.arange(first, self._packets)])
         parts = [self._rows(each, window) for each in calls]
-        self._positions.append(self._record.seek(0, 2))
+        self._windows.append((self._record.seek(0, 2), now))
         pickle.dump((self._numbers.min(initial=first), first, self._packets, parts), self._record)
         in_use = np.isin(self._ids, window.live, assume_unique=True)
         self._ids, self._numbers = self._ids[in_use], self._numbers[in_use]
@@ -101,14 +102,16 @@ class SparseInfluence:
             rule, calls.owners[call], packets, terms.weights[:, 0], least[call], terms.masks
         )
 
-    def update_weights(self, final: Sequence[int]) -> Floats | None:
-        """Each node's updates' summed weight in the mean of these versions. None if it cannot be known."""
+    def update_weights(self, final: Sequence[int], times: Sequence[float]) -> Floats | None:
+        """As `Influence` has them. None if they cannot be known."""
         if not self._linear or self.choices.packets != self._packets:
             return None
         ids = np.sort(final)
         holders = ids.searchsorted(self._models, "right") - ids.searchsorted(self._models)
         slopes = _Slopes(holders / len(final), self._sample)
-        for position in reversed(self._positions):
+        totals = np.zeros((len(times), len(holders)))
+        for position, end in reversed(self._windows):
+            slopes.updates = totals[bisect_left(times, end)]
             self._record.seek(position)
             oldest, first, stop, parts = pickle.load(self._record)
             slopes.load(oldest, *self.choices.read(oldest, stop))
@@ -116,7 +119,7 @@ class SparseInfluence:
             for _, rows in sorted(waves, key=lambda wave: -wave[0]):
                 slopes.undo_sending(rows) if isinstance(rows, _Sent) else slopes.undo_merging(rows)
             slopes.drop_from(first)
-        return slopes.updates / self._sample
+        return totals.cumsum(0) / self._sample
 
 
 def _ends(sends: Calls) -> Integers:

@@ -1,17 +1,22 @@
 """What crossed each link, and the exact Age of Information that follows."""
 
 import hashlib
+from collections.abc import Iterable, Sequence
 from itertools import chain, compress
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dflsim.core.framing import Framing, unpack
+from dflsim.core.framing import Framing, pack
 from dflsim.core.messages import SECOND
 from dflsim.engine.timeline import Log
+from dflsim.measure.age_distribution import AgeDistribution
+from dflsim.measure.held_chunks import HeldChunks, Words, bit_counts, words
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
+
+MOST_TEETH = 200
 
 
 def share(part: NDArray[np.number], whole: NDArray[np.number]) -> Floats:
@@ -19,11 +24,16 @@ def share(part: NDArray[np.number], whole: NDArray[np.number]) -> Floats:
     return np.divide(part, whole, out=np.full(len(part), np.nan), where=whole != 0)
 
 
-def turns(links: Integers) -> Integers:
-    """For each delivery, how many came before it on its link."""
-    order, numbers = np.argsort(links, kind="stable"), np.empty_like(links)
-    numbers[order] = np.arange(len(links)) - np.searchsorted(links[order], links[order])
-    return numbers
+def earlier_values(owners: Integers, values: Floats, last: Floats) -> Floats:
+    """For values that come by owner and time, each one's predecessor. `last` carries them between calls."""
+    is_first = np.diff(owners, prepend=-1) != 0
+    earlier, is_last = np.where(is_first, last[owners], np.roll(values, 1)), np.roll(is_first, -1)
+    last[owners[is_last]] = values[is_last]
+    return earlier
+
+
+def table_of(rows: Iterable[tuple[int, ...]], width: int) -> Integers:
+    return np.fromiter(chain.from_iterable(rows), "<i8").reshape(-1, width)
 
 
 class EventsHash:
@@ -32,13 +42,13 @@ class EventsHash:
     def __init__(self) -> None:
         self._parts = [hashlib.sha256() for _ in range(3)]
 
-    def update(self, log: Log) -> Integers:
-        """Returns the transfers' links, sending times and arrival times, which it lines up anyway."""
-        table = np.fromiter(chain.from_iterable([each[:3] for each in log.transfers]), "<i8").reshape(-1, 3)
-        self._parts[0].update(np.fromiter(chain.from_iterable(log.steps), "<i8").tobytes())
+    def update(self, log: Log) -> tuple[Integers, Integers]:
+        """Returns what it lines up anyway: the steps, and the transfers' links, sending and arrival times."""
+        steps, table = table_of(log.steps, 2), table_of([each[:3] for each in log.transfers], 3)
+        self._parts[0].update(steps.tobytes())
         self._parts[1].update(table.tobytes())
         self._parts[2].update(b"%x," * len(table) % tuple([each[3] for each in log.transfers]))
-        return table.T
+        return steps, table.T
 
     def copy(self) -> "EventsHash":
         twin = EventsHash()
@@ -57,8 +67,8 @@ class Sawtooth:
         """Of the jumps, and of each jump times its time. The area under the age follows exactly."""
 
     def jump(self, links: Integers, jumps: Floats, times: Floats) -> None:
-        self.sums[0, links] += jumps
-        self.sums[1, links] += jumps * times
+        np.add.at(self.sums[0], links, jumps)
+        np.add.at(self.sums[1], links, jumps * times)
 
     def age(self, now: float) -> Floats:
         return now - self.sums[0]
@@ -70,14 +80,17 @@ class Sawtooth:
 class Traffic:
     """Observes the log. The ages of sparse messages' coordinates are unknown until `chunk_age` gets them."""
 
-    def __init__(self, links: int, framing: Framing) -> None:
-        self._framing = framing
+    def __init__(self, links: int, framing: Framing, thresholds: Sequence[float], watched: Integers) -> None:
+        self._framing, self._model = framing, words([(1 << framing.model_chunks) - 1], framing.chunks)
         self.steps = 0
         self.chunks, self.chunks_delivered, self.bytes_delivered = np.zeros((3, links), np.int64)
         self.message_age, self.chunk_age = Sawtooth(links), Sawtooth(links)
         self._peak_sum, self._peaks, self.highest_peak = np.zeros((3, links))
         self._newest = np.zeros(links)
-        self._chunk_stamps = np.zeros((links, 0 if framing.sparse else framing.model_chunks))
+        self.distribution = AgeDistribution(thresholds)
+        self.copies = None if framing.sparse else HeldChunks(links, self._model, self.distribution)
+        self.teeth: dict[int, list[list[float]]] = {link: [] for link in watched.tolist()}
+        """Each watched link's first deliveries: the time, the newest sending time, and the chunks' jump."""
         self.events = EventsHash()
         if framing.sparse:
             self.chunk_age.sums[:] = np.nan
@@ -86,39 +99,47 @@ class Traffic:
     def peak_age(self) -> Floats:
         return share(self._peak_sum, self._peaks)
 
-    def observe(self, log: Log) -> None:
+    def observe(self, log: Log) -> Integers:
+        """Returns the log's steps as an array."""
         self.steps += len(log.steps)
-        table = self.events.update(log)
-        if not log.transfers:
-            return
+        steps, table = self.events.update(log)
         masks, payloads = [each[3] for each in log.transfers], [each[4] for each in log.transfers]
         links, (sent, times) = table[0], table[1:] / SECOND
         kinds = [payload.framing if payload.auxiliary else None for payload in payloads]
         for auxiliary in dict.fromkeys(kinds):
             framing, chosen = auxiliary or self._framing, [kind is auxiliary for kind in kinds]
-            rows, arrived = np.flatnonzero(chosen), unpack(list(compress(masks, chosen)), framing.chunks)
+            rows, arrived = np.flatnonzero(chosen), words(list(compress(masks, chosen)), framing.chunks)
             np.add.at(self.chunks, links[rows], framing.chunks)
-            np.add.at(self.chunks_delivered, links[rows], np.count_nonzero(arrived, 1))
-            np.add.at(self.bytes_delivered, links[rows], np.einsum("mc,c->m", arrived, framing.sizes))
+            for size in np.unique(framing.sizes).tolist():
+                chunks = bit_counts(arrived & words([pack(framing.sizes == size)], framing.chunks))
+                np.add.at(self.chunks_delivered, links[rows], chunks)
+                np.add.at(self.bytes_delivered, links[rows], size * chunks)
             if auxiliary is None:
-                arrived = arrived[:, : framing.model_chunks]
-                heard = arrived.any(1)
-                fresh = rows[heard]
-                self._age(links[fresh], sent[fresh], times[fresh], arrived[heard])
+                arrived &= self._model
+                if len(heard := np.flatnonzero(arrived.any(0))):
+                    heard = heard[np.argsort(links[rows[heard]], kind="stable")]
+                    fresh = rows[heard]
+                    self._age(links[fresh], sent[fresh], times[fresh], arrived.take(heard, 1))
+        return steps
 
-    def _age(self, links: Integers, sent: Floats, times: Floats, arrived: NDArray[np.bool_]) -> None:
-        """Takes every link's first delivery at once, then every link's second, and so on."""
-        turn = turns(links)
-        for rows in np.split(np.argsort(turn, kind="stable"), np.cumsum(np.bincount(turn))[:-1]):
-            these, stamp, now = links[rows], sent[rows], times[rows]
-            if not self._framing.sparse:
-                old = self._chunk_stamps[these]
-                self._chunk_stamps[these] = new = np.maximum(old, arrived[rows] * stamp[:, None])
-                self.chunk_age.jump(these, (new - old).mean(1), now)
-            newest = self._newest[these]
-            peaks = (stamp > newest) * (now - newest)
-            self._peak_sum[these] += peaks
-            self._peaks[these] += stamp > newest
-            self.highest_peak[these] = np.maximum(self.highest_peak[these], peaks)
-            self._newest[these] = np.maximum(newest, stamp)
-            self.message_age.jump(these, self._newest[these] - newest, now)
+    def _age(self, links: Integers, sent: Floats, times: Floats, arrived: Words) -> None:
+        """The deliveries come by link and arrival."""
+        # Complex numbers compare by their real part first, so the highest so far is that of one link.
+        newest = np.maximum.accumulate(links + 1j * np.maximum(sent, self._newest[links])).imag
+        before = earlier_values(links, newest, self._newest)
+        is_newer = sent > before
+        peaks = is_newer * (times - before)
+        np.add.at(self._peak_sum, links, peaks)
+        np.add.at(self._peaks, links, is_newer.astype(float))
+        np.maximum.at(self.highest_peak, links, peaks)
+        self.message_age.jump(links, newest - before, times)
+        if self.copies is None:
+            jumps = np.full(len(links), np.nan)
+        else:
+            jumps = self.copies.deliver(links, sent, times, arrived, np.flatnonzero(~is_newer))
+            jumps /= self._framing.model_chunks
+            self.chunk_age.jump(links, jumps, times)
+        for link, teeth in self.teeth.items():
+            if room := MOST_TEETH - len(teeth):
+                rows = slice(*links.searchsorted([link, link + 1]))
+                teeth += np.column_stack([times[rows], newest[rows], jumps[rows]])[:room].tolist()

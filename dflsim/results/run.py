@@ -1,7 +1,8 @@
 """A run's results, in memory and in its folder."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from warnings import warn
@@ -28,8 +29,18 @@ SCENARIO = "scenario.yaml"
 TRACE = "trace.parquet"
 MODELS = "models.safetensors"
 TABLES = ("metrics", "nodes", "links", "classes", "link_history")
+FURTHER_TABLES = {
+    "ages": ["quantile", "chunk_age"],
+    "sawtooth": ["time", "source", "target", "age", "chunk_age"],
+    "positions": ["time", "node", "x", "y"],
+}
+"""With their columns. A folder has one only if it has rows, and runs of 0.1.0 have none."""
 LOADED_FILES = (SCENARIO, *(f"{name}.csv" for name in TABLES))
 NAME_COLUMNS = ("node", "source", "target")
+
+
+def _no_rows(name: str) -> Callable[[], pd.DataFrame]:
+    return lambda: pd.DataFrame(columns=FURTHER_TABLES[name])
 
 
 @dataclass(eq=False)
@@ -49,17 +60,26 @@ class RunResult:
     folder: Path | None = None
     warnings: list[str] = field(default_factory=list, repr=False)
     """Those that the run gave."""
+    ages: pd.DataFrame = field(default_factory=_no_rows("ages"), repr=False)
+    """The distribution of chunks' ages, over time and links."""
+    sawtooth: pd.DataFrame = field(default_factory=_no_rows("sawtooth"), repr=False)
+    """A few links' ages, just after each of their first deliveries."""
+    positions: pd.DataFrame = field(default_factory=_no_rows("positions"), repr=False)
+    """Where moving nodes were, in frames."""
 
     def __post_init__(self) -> None:
-        for table in (self.nodes, self.links, self.classes, self.link_history):
+        for table in (self.nodes, self.links, self.classes, self.link_history, self.sawtooth, self.positions):
             self._type_names(table)
+
+    @cached_property
+    def _numbered(self) -> bool:
+        return bool(self.nodes["node"].astype(str).str.fullmatch(r"0|[1-9][0-9]{0,17}").all())
 
     def _type_names(self, table: pd.DataFrame) -> pd.DataFrame:
         """Node names are text, unless all are plain integers."""
-        numbered = self.nodes["node"].astype(str).str.fullmatch(r"0|[1-9][0-9]{0,17}").all()
         for column in table.columns.intersection([*NAME_COLUMNS, "sender", "receiver"]):
             is_server = self.scenario.get("server") and column in ("target", "receiver")
-            table[column] = table[column].astype("int64" if numbered and not is_server else str)
+            table[column] = table[column].astype("int64" if self._numbered and not is_server else str)
         return table
 
     @property
@@ -74,13 +94,17 @@ class RunResult:
         for message in self.warnings:
             warn(message, ScenarioWarning, stacklevel=3)
 
+    def _further_tables(self) -> list[str]:
+        return [name for name in FURTHER_TABLES if len(getattr(self, name))]
+
     def write_tables(self, folder: Path) -> None:
         write_atomically(folder / SCENARIO, to_yaml(self.scenario).encode())
-        for name in TABLES:
+        for name in (*TABLES, *self._further_tables()):
             write_atomically(folder / f"{name}.csv", table_bytes(getattr(self, name)))
 
     def write_summary(self, folder: Path, optional_files: Iterable[str]) -> None:
-        seal(folder, self.summary | {"warnings": self.warnings}, [*LOADED_FILES, *optional_files])
+        further = [f"{name}.csv" for name in self._further_tables()]
+        seal(folder, self.summary | {"warnings": self.warnings}, [*LOADED_FILES, *further, *optional_files])
         self.folder = folder
 
     @classmethod
@@ -93,9 +117,10 @@ class RunResult:
             summary = checked_summary(folder)
         except Damaged as damage:
             raise InputError(f"{damage}; running the scenario into this folder makes it again") from None
-        del summary["files"]
+        files = summary.pop("files")
+        tables = _read_tables(folder, [*TABLES, *(name for name in FURTHER_TABLES if f"{name}.csv" in files)])
         given, scenario = summary.pop("warnings"), read_yaml(folder / SCENARIO)
-        return cls(summary, **_read_tables(folder), scenario=scenario, folder=folder, warnings=given)
+        return cls(summary, **tables, scenario=scenario, folder=folder, warnings=given)
 
 
 def seal(folder: Path, summary: Mapping[str, Any], files: Iterable[str]) -> None:
@@ -127,7 +152,8 @@ def checked_summary(folder: Path, every_file: bool = False) -> dict[str, Any]:
     """Raises `Damaged` unless the tables, or every file, are as the summary vouches for them."""
     summary = read_summary(folder)
     if files := summary["files"]:
-        _require_unchanged(folder, files, files if every_file else LOADED_FILES)
+        loaded = [*LOADED_FILES, *(f"{name}.csv" for name in FURTHER_TABLES)]
+        _require_unchanged(folder, files, files if every_file else loaded)
         return summary
     paths = [folder / name for name in LOADED_FILES]
     cut = [path for path in paths if not (path.is_file() and format_1.is_whole_text(path))]
@@ -145,9 +171,9 @@ def _require_unchanged(folder: Path, checksums: Mapping[str, str], names: Iterab
         raise Damaged(changed[0], problem, *changed[1:])
 
 
-def _read_tables(folder: Path) -> dict[str, pd.DataFrame]:
+def _read_tables(folder: Path, names: Iterable[str] = TABLES) -> dict[str, pd.DataFrame]:
     return {
-        name: read_table(folder / f"{name}.csv", () if name == "metrics" else NAME_COLUMNS) for name in TABLES
+        name: read_table(folder / f"{name}.csv", () if name == "metrics" else NAME_COLUMNS) for name in names
     }
 
 

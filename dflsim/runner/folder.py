@@ -7,14 +7,15 @@ from typing import Any
 from dflsim.errors import InputError
 from dflsim.results.files import Damaged, discard_partial, read_json, set_aside, write_atomically, write_json
 from dflsim.results.own_files import ReportFiles
-from dflsim.results.run import MODELS, SCENARIO, SUMMARY, TABLES, TRACE, checked_summary
+from dflsim.results.run import FURTHER_TABLES, MODELS, SCENARIO, SUMMARY, TABLES, TRACE, checked_summary
 from dflsim.results.warning_log import notify
 from dflsim.runner.checkpoint import CHECKPOINT
 from dflsim.scenario.earlier import is_identity
 from dflsim.scenario.identity import differences
 
 IDENTITY = "identity.json"
-RESULT_FILES = (SCENARIO, SUMMARY, TRACE, MODELS, CHECKPOINT, *(f"{name}.csv" for name in (*TABLES, "runs")))
+_TABLE_FILES = [f"{name}.csv" for name in (*TABLES, *FURTHER_TABLES, "runs")]
+RESULT_FILES = (SCENARIO, SUMMARY, TRACE, MODELS, CHECKPOINT, *_TABLE_FILES)
 
 
 def stored_identity(folder: Path) -> dict[str, Any]:

@@ -30,6 +30,7 @@ from dflsim.measure.evaluation import (
     residual_figures,
     score_models,
 )
+from dflsim.measure.presence import positions_table
 from dflsim.measure.recorder import Recorder
 from dflsim.measure.usage import usage_by_node
 from dflsim.methods.protocol import Probe
@@ -38,7 +39,14 @@ from dflsim.results.run import FORMAT, RunResult
 from dflsim.runner import format_1
 from dflsim.runner.assembly import assemble
 from dflsim.runner.checkpoint import Checkpoints, named_tensors, restore
-from dflsim.runner.summary import VERSIONS, class_table, influence_summary, learning_summary, own_summary
+from dflsim.runner.summary import (
+    VERSIONS,
+    biases,
+    class_table,
+    influence_summary,
+    learning_summary,
+    own_summary,
+)
 from dflsim.scenario.build import build_network, review
 from dflsim.scenario.estimate import Estimate, follows_coordinates
 from dflsim.scenario.loading import resolved
@@ -93,18 +101,21 @@ class Run:
             if follows_coordinates(scenario):
                 self._executor = Executor(self.store, threads, threads.threads)
 
-        framing, self._coordinates = scenario.framing(layout), None
+        framing = scenario.framing(layout)
+        self._coordinates: CoordinateAges | None = None
         if self._executor is not None:
             self.store.models.reserve(estimate.versions)
             if framing.form != layout.dense.form:
                 self.store.pool(framing.form).reserve(estimate.packets)
-            if framing.sparse:
-                self._coordinates = CoordinateAges(self.store, framing, threads)
         self._program = Program(layout)
         self.simulation = assemble(
             scenario, network, self._program, self._samples or [1] * count, self._honest
         )
-        self.recorder = Recorder(scenario, self.simulation, layout)
+        self.recorder = Recorder(scenario, self.simulation, layout, self._samples)
+        if self._executor is not None and framing.sparse:
+            # Counting each coordinate's age costs about as much as the rest of a step, so it is on request.
+            distribution = self.recorder.traffic.distribution if scenario.record.aoi_thresholds else None
+            self._coordinates = CoordinateAges(self.store, framing, threads, distribution)
         self.diverged = False
         self.can_checkpoint = self.learner is not None and not self.learner.has_hidden_state
         self._first_format = FORMAT
@@ -149,7 +160,7 @@ class Run:
 
     def _end_window(self, compute: bool) -> None:
         log = self.simulation.log
-        self.recorder.traffic.observe(log)
+        self.recorder.observe_log()
         packets = log.deliveries() if compute and self._coordinates else []
         # The log would keep every model of the window in use, so that no row could be used twice.
         log.clear()
@@ -187,8 +198,12 @@ class Run:
         if self._first_format == 1:
             format_1.hold_models_as_before(simulation.agents)
         while evaluations < len(saved["rows"]) and not simulation.finished:
-            evaluations += simulation.run_window(self._window_steps)
+            evaluated = simulation.run_window(self._window_steps)
             self._end_window(compute=False)
+            if evaluated and saved["format"] == 1:
+                # The replay knows figures of the network that format 1 did not have.
+                saved["rows"][evaluations] = self.recorder.figures() | saved["rows"][evaluations]
+            evaluations += evaluated
             yield None
         if saved["format"] == 1:
             saved["place"] = self._search_for(saved["place"][0])
@@ -284,24 +299,33 @@ class Run:
                 "accuracy": self._by_node.get("accuracy", np.nan),
                 "loss": self._by_node.get("loss", np.nan),
                 **{name: each for name, each in self._by_node.items() if name != "classes"},
+                **recorder.nodes(),
             }
         )
         # A node with no rows makes no updates, so influence is unknown where the shards are.
         final = [model.id for model in compress(models, self._honest)]
-        weights = recorder.influence.update_weights(final) if self._samples else None
+        times = [*metrics["time"], recorder.now]
+        weights = recorder.influence.update_weights(final, times) if self._samples else None
+        if "bias" not in metrics:  # A callback may have taken the name.
+            metrics["bias"] = np.nan if weights is None else biases(scenario, weights[:-1], nodes)
         updates = sum(node.step for node in simulation.nodes if node.samples)
-        nodes["influence"], bias = influence_summary(scenario, weights, nodes, updates)
+        nodes["influence"], bias = influence_summary(
+            scenario, None if weights is None else weights[-1], nodes, updates
+        )
         if scenario.aggregator.needs_every_message and (dropped := links["dropped"].sum()):
             message = (
                 f"{dropped} messages that {scenario.aggregator.kind} needs were dropped from full queues"
             )
             warnings.warn(message, ScenarioWarning, stacklevel=2)
+        copies = self._coordinates or recorder.traffic.copies
+        distribution, ages = recorder.distribution(copies.held(recorder.now) if copies else ())
         summary = {
             "format": FORMAT,
             "status": status,
             **learning_summary(scenario, metrics),
             **bias,
             **{name: value for name, value in recorder.figures().items() if not name.endswith("_std")},
+            **distribution,
             "parameters": self.store.layout.parameters,
             "events_hash": recorder.traffic.events.hexdigest(),
             "weights_hash": self.learner.weights_hash(models) if self.learner else None,
@@ -311,4 +335,8 @@ class Run:
         summary |= own_summary(summary, self._rows[-1], [*self._metrics, *self._from_callbacks])
         summary = {name: finite_or_none(value) for name, value in summary.items()}
         classes = class_table(self.names, self._by_node)
-        return RunResult(summary, metrics, nodes, links, classes, recorder.link_history(), resolved(scenario))
+        tables = metrics, nodes, links, classes, recorder.link_history()
+        positions = positions_table(simulation.network.graph, recorder.now)
+        return RunResult(
+            summary, *tables, resolved(scenario), ages=ages, sawtooth=recorder.sawtooth(), positions=positions
+        )

@@ -76,9 +76,15 @@ def influence_summary(
     if weights is None or not weights.sum():
         return np.full(len(nodes), np.nan), {"bias": np.nan, "update_gain": np.nan}
     influence = weights / weights.sum()
+    gain = weights.sum() / updates * len(nodes)
+    return influence, {"bias": biases(scenario, weights[None], nodes).item(), "update_gain": float(gain)}
+
+
+def biases(scenario: Scenario, weights: NDArray[np.float64], nodes: pd.DataFrame) -> NDArray[np.float64]:
+    """For each row of the summed weights of the nodes' updates. Empty where there are none."""
     fair = nodes["honest"] * (nodes["samples"] if scenario.record.bias_against == "data" else 1.0)
-    bias = np.abs(influence - (fair / fair.sum()).to_numpy()).sum() / 2
-    return influence, {"bias": float(bias), "update_gain": float(weights.sum() / updates * len(nodes))}
+    totals = weights.sum(1, keepdims=True)
+    return np.abs(weights / np.where(totals, totals, np.nan) - (fair / fair.sum()).to_numpy()).sum(1) / 2
 
 
 def class_table(names: Sequence[str], by_node: Mapping[str, Any]) -> pd.DataFrame:

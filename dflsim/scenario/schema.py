@@ -1,6 +1,6 @@
 """The scenario: everything that decides a run's result."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
@@ -65,6 +65,11 @@ class RecordSettings(Settings):
     """Whether bias is the distance from equal shares or from shares of the data."""
     links: int = Field(200, ge=0)
     """Links that are followed over time; a sample where the graph has more."""
+    aoi_thresholds: list[Annotated[float, Field(ge=0, le=MAX_SECONDS)]] = Field([], max_length=20)
+    """Ages in seconds. For each, such as 1.5, `chunk_aoi_over_1.5` is the share of time spent above it."""
+    aoi_origins: int | None = Field(None, ge=0)
+    """Nodes whose steps are followed for `network_aoi`; 0 turns it off. Default: all of up to 64 nodes,
+    and fewer of more, down to 16."""
     trace: bool = False
     """Write trace.parquet: a row for each message in each aggregation."""
     models: bool = False
