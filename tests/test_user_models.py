@@ -164,6 +164,39 @@ def transformer():
     return Sequence(layer)
 
 
+class EncodesAndDecodes(nn.Module):
+    """nn.Transformer reads its mask's values, to see whether it is causal."""
+
+    def __init__(self):
+        super().__init__()
+        self.transformer, self.last = nn.Transformer(4, 2, 1, 1, 8, 0.0, batch_first=True), nn.Linear(4, 3)
+
+    def forward(self, images):
+        rows, causal = images[:, 0], nn.Transformer.generate_square_subsequent_mask(4)
+        return self.last(self.transformer(rows, rows, tgt_mask=causal)[:, 2])
+
+
+class SkipsAMaskUnlessTraced(Net):
+    def middle(self, hidden):
+        mask = hidden < 0.5
+        return hidden if not torch.jit.is_tracing() and mask.all() else hidden * mask
+
+
+class DiffersWhenTraced(Net):
+    def middle(self, hidden):
+        return hidden * 1.01 if torch.jit.is_tracing() else hidden
+
+
+class UpdatesAFrozenCopy(Net):
+    def prepare(self):
+        self.teacher = nn.Parameter(torch.ones(8), requires_grad=False)
+
+    def middle(self, hidden):
+        if self.training:
+            self.teacher.data.lerp_(self.first.bias.detach(), 0.2)
+        return hidden * self.teacher
+
+
 def instance_norm():
     return Sequence(nn.InstanceNorm1d(4, affine=True, track_running_stats=True))
 
@@ -349,7 +382,16 @@ def models(*factories):
 @models(
     *(ViewAfterConvolution, ResidualBlock, ChangesItsInput, TiedWeights, FrozenAndUnused, Constants, Noisy),
     *(StopsGradients, LooksAcrossTheBatch, UsesTheBatchSize, CountsInABuffer, SpectralNorm, Embeds),
-    *(ClampsItsWeights, gru, transformer, instance_norm, MasksWithInfinity),
+    *(
+        ClampsItsWeights,
+        gru,
+        lstm,
+        transformer,
+        EncodesAndDecodes,
+        SkipsAMaskUnlessTraced,
+        instance_norm,
+        MasksWithInfinity,
+    ),
     *(WritesToAViewOfFeatures, ScalesAFlattenedFeature, HooksItsGradients, HooksItsLayers),
 )
 def test_takes_the_fast_path(model):
@@ -358,21 +400,21 @@ def test_takes_the_fast_path(model):
 
 @models(
     *(ReadsAnItem, Branches, UsesNumpy, BakesInASmallValue),
-    *(UsesPythonsRandom, PermutesAtRandom, SometimesSkipsALayer),
+    *(DiffersWhenTraced, UsesPythonsRandom, PermutesAtRandom, SometimesSkipsALayer),
 )
 def test_cannot_be_traced_and_says_so(model):
     assert not compare(BASE, {"model": model}).traced
 
 
 @models(
-    *(lstm, CumulativeBatchNorm, KeepsBatchNormFrozen, KeepsItsFeatures),
+    *(CumulativeBatchNorm, KeepsBatchNormFrozen, KeepsItsFeatures),
     *(ReplacesItsWeights, ReassignsABuffer),
 )
 def test_is_right_on_either_path(model):
     compare(BASE, {"model": model})
 
 
-@models(CountsInAnAttribute, CountsInAFloatThatIsNotStored, HasItsOwnGenerator)
+@models(CountsInAnAttribute, CountsInAFloatThatIsNotStored, HasItsOwnGenerator, UpdatesAFrozenCopy)
 def test_hidden_state_is_each_nodes_own(model):
     assert "no checkpoints" in compare(BASE, {"model": model}).warnings[0]
 

@@ -123,14 +123,14 @@ class FlatModule:
         return [
             (name, _signature(value))
             for layer in self.module.modules()
-            for name, value in [*vars(layer).items(), *layer.named_buffers(recurse=False)]
+            for name, value in [*vars(layer).items(), *layer._buffers.items(), *layer._parameters.items()]
             if name != "training" and id(value) not in known
         ]
 
 
 def _signature(value: Any) -> Any:
     if isinstance(value, Tensor):
-        return id(value), value._version
+        return id(value), value._version, value.data_ptr()
     if isinstance(value, np.ndarray | np.random.Generator | np.random.RandomState | random.Random):
         return pickle.dumps(value)
     if isinstance(value, torch.Generator):

@@ -79,7 +79,6 @@ class Learner:
         self.parameters = [each for each in self.module.parameters() if each.requires_grad]
         self.length = sum(each.numel() for each in self.parameters)
         self.has_data, self.trainings = len(world.shards[node]) > 0, 0
-        self.log = []
         self.reset_optimizer()
 
     def reset_optimizer(self):
@@ -154,21 +153,18 @@ class Learner:
         """The trained model. `mean_gradient` is then the mean of the corrected gradients."""
         if not self.has_data:
             return start
-        train, gradients, losses = self.world.scenario.train, [], []
+        train, gradients = self.world.scenario.train, []
         self.load(start)
+        anchors = [each.detach().clone() for each in self.parameters]
         self.optimizer.param_groups[0]["lr"] = lr
         for position, rows in enumerate(self.world.minibatches.rows(self.node, self.trainings)):
             inputs, targets = self.batch(position, rows[rows >= 0])
             self.optimizer.zero_grad()
-            loss = self.objective(self.forward(position, inputs), targets)
-            losses.append(loss.item())
-            if train.proximal:
-                now = torch.cat([each.flatten() for each in self.parameters])
-                loss = loss + train.proximal / 2 * (now - start[: self.length]).square().sum()
-            loss.backward()
-            if position == 0:
-                norm = torch.nn.utils.get_total_norm(
-                    [each.grad for each in self.parameters if each.grad is not None]
+            self.objective(self.forward(position, inputs), targets).backward()
+            # The proximal term's gradient does not pass through a parameter's hooks.
+            for each, anchor in zip(self.parameters, anchors, strict=True) if train.proximal else ():
+                each.grad = train.proximal * (each.detach() - anchor) + (
+                    0 if each.grad is None else each.grad
                 )
             if train.clip:
                 torch.nn.utils.clip_grad_norm_(self.parameters, train.clip)
@@ -180,7 +176,6 @@ class Learner:
                 gradients.append(torch.cat([each.flatten() for each in decayed]))
             self.optimizer.step()
         self.trainings += 1
-        self.log.append((sum(losses) / len(losses), float(norm)))
         self.mean_gradient = torch.stack(gradients).mean(0) if gradients else None
         return self.vector()
 

@@ -1,7 +1,7 @@
 """Runs a module just as PyTorch would. Every faster form is recorded from this, and checked against it."""
 
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Literal, NamedTuple
 
 import torch
@@ -49,8 +49,7 @@ def run_module(
         for norm in norms:
             norm.eval()
     failure = f"model: it fails on rows of shape {list(shape.inputs)} and type {_type(inputs)}"
-    # Fused attention gives wrong gradients under vmap on a CPU, and hides its dropout from the recorder.
-    with flat.holding(views), sdpa_kernel(SDPBackend.MATH), blame(failure):
+    with flat.holding(views), _open_layers(module), blame(failure):
         if purpose == "outputs":
             return Result([outputs_of(module, inputs, shape)])
         targets, weights = loss_arguments
@@ -78,6 +77,25 @@ def run_module(
         # Embeddings may give sparse gradients.
         flattened = [each.to_dense().reshape(-1) for each in gradients.values()]
         return Result([*flattened, value.detach()], tuple(gradients))
+
+
+@contextmanager
+def _open_layers(module: nn.Module) -> Iterator[None]:
+    """Turns off the fused layers that a recording cannot hold.
+
+    Fused attention gives wrong gradients under vmap on a CPU. It and cuDNN's recurrent layers hide their
+    dropout from the recorder, and the fast path of nn.Transformer reads its masks' values.
+    """
+    mha, cudnn = torch.backends.mha, torch.backends.cudnn
+    fast_path, with_cudnn = mha.get_fastpath_enabled(), cudnn.enabled
+    mha.set_fastpath_enabled(False)
+    cudnn.enabled = with_cudnn and not any(isinstance(each, nn.RNNBase) for each in module.modules())
+    try:
+        with sdpa_kernel(SDPBackend.MATH):
+            yield
+    finally:
+        mha.set_fastpath_enabled(fast_path)
+        cudnn.enabled = with_cudnn
 
 
 def _type(tensor: Tensor) -> str:

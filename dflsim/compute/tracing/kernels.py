@@ -3,9 +3,11 @@
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -13,7 +15,15 @@ from torch import Tensor
 
 from dflsim.compute.tracing import rewrites
 from dflsim.compute.tracing.direct import Purpose, Result, run_module
-from dflsim.compute.tracing.recording import Draw, Recording, UntraceableError, aten, example_noise, record
+from dflsim.compute.tracing.recording import (
+    Draw,
+    HiddenStateError,
+    Recording,
+    UntraceableError,
+    aten,
+    example_noise,
+    record,
+)
 from dflsim.errors import InputError
 from dflsim.learning.data import DataShape
 from dflsim.learning.flat import FlatModule
@@ -28,6 +38,13 @@ TOLERANCES = {torch.float32: 1e-4, torch.float64: 1e-10}
 FLIPPED_RELUS = 0.1
 """In float32, rounding flips a few of a deep network's ReLUs, which moves its gradient by less than this."""
 FLOAT64_ROWS = 4
+
+FUSED_CELLS = (
+    aten.mkldnn_rnn_layer.default,
+    aten._thnn_fused_lstm_cell.default,
+    aten._thnn_fused_gru_cell.default,
+)
+"""Under vmap these would run in a loop over the nodes."""
 
 Form = Callable[[Recording], Callable[..., Any]]
 """A way to turn a recording into a function."""
@@ -197,7 +214,7 @@ class Kernels:
         return flat.views(vector, self._counters.clone()) + batch
 
     def _reference(
-        self, flat: FlatModule, purpose: Purpose, arguments: list[Tensor]
+        self, flat: FlatModule, purpose: Purpose, arguments: list[Tensor], for_replay: bool = False
     ) -> tuple[Trial, Recording, tuple[int, ...]]:
         """Runs the untouched module. Recording changes nothing but where its noise comes from."""
         results = []
@@ -206,7 +223,9 @@ class Kernels:
             results.append(run_module(flat, self._shape, self.loss, purpose, tensors))
             return results[0].tensors
 
-        recording = record(function, arguments)
+        # Libraries such as transformers ask this before they take a shortcut that one batch's values allow.
+        with patch("torch.jit.is_tracing", lambda: True) if for_replay else nullcontext():
+            recording = record(function, arguments, for_replay)
         return Trial.of(purpose, recording.outputs, arguments[: flat.view_count]), recording, results[0].used
 
     def _try(
@@ -257,14 +276,15 @@ class Kernels:
 
     def _check_in_float64(self, form: Form, purpose: Purpose, size: int) -> bool:
         flat = self._in_float64
-        recording = self._reference(flat, purpose, self._example(flat, purpose, size, 0))[1]
+        recording = self._reference(flat, purpose, self._example(flat, purpose, size, 0), for_replay=True)[1]
         expected = self._reference(flat, purpose, self._example(flat, purpose, size, 1))[0]
         return self._try(form, recording, flat, purpose, size)[1].matches(expected)
 
     def _trace(self, purpose: Purpose, size: int) -> Kernel:
         flat, hidden = self.flat, self.flat.hidden_state()
         try:
-            _, recording, used = self._reference(flat, purpose, self._example(flat, purpose, size, 0))
+            example = self._example(flat, purpose, size, 0)
+            _, recording, used = self._reference(flat, purpose, example, for_replay=True)
             expected, _, used_again = self._reference(flat, purpose, self._example(flat, purpose, size, 1))
             if self.has_hidden_state or flat.hidden_state() != hidden:
                 raise UntraceableError("it keeps state outside its parameters and stored buffers")
@@ -280,11 +300,11 @@ class Kernels:
             with flat.guarding_constants():
                 example = self._example(flat, purpose, size, 0)
                 run_module(flat, self._shape, self.loss, purpose, example, explain=True)
-            self.has_hidden_state |= flat.hidden_state() != hidden
+            self.has_hidden_state |= flat.hidden_state() != hidden or isinstance(obstacle, HiddenStateError)
             return Kernel(obstacle=explained(obstacle))
         kernel = Kernel(one, None, used, recording.draws, recording.bytes)
         kernel.convolves = any(node.target is aten.convolution.default for node in recording.graph.nodes)
         kernel.alters_inputs = flat.view_count in recording.changed_inputs
-        if self.batches(kernel):
+        if self.batches(kernel) and not any(node.target in FUSED_CELLS for node in recording.graph.nodes):
             kernel.many = verified(self._wave_forms[purpose == "outputs"])
         return kernel

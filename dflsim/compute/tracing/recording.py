@@ -30,6 +30,10 @@ class UntraceableError(Exception):
     """What the function does depends on more than its inputs' shapes."""
 
 
+class HiddenStateError(UntraceableError):
+    """The function writes to a tensor that it was not given."""
+
+
 @dataclass(frozen=True)
 class Draw:
     """A random draw of the function's, which has become an input."""
@@ -71,11 +75,16 @@ class Recording:
     device: torch.device
 
 
-def record(function: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor]) -> Recording:
-    """Calls the function once, with `example_noise` in place of its own."""
+def record(
+    function: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor], for_replay: bool = True
+) -> Recording:
+    """Calls the function once, with `example_noise` in place of its own.
+
+    Unless it is `for_replay`, only the outputs count, and so the function may read any values.
+    """
     device = inputs[0].device
-    recorder, before = _Recorder(inputs), _generator_states(device)
-    with _NoValues(), recorder:
+    recorder, before = _Recorder(inputs, for_replay), _generator_states(device)
+    with _NoValues(recorder), recorder:
         outputs = function(*inputs)
     if _generator_states(device) != before:
         raise UntraceableError("it draws random numbers in a way that cannot be made an input")
@@ -107,14 +116,26 @@ def _generator_states(device: torch.device) -> Any:
 class _NoValues(TorchFunctionMode):
     """These read a tensor's values without any ATen call that the recorder would see."""
 
+    def __init__(self, recorder: "_Recorder") -> None:
+        super().__init__()
+        self._recorder = recorder
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in (Tensor.tolist, Tensor.numpy, Tensor.__array__, Tensor.__dlpack__):
-            raise UntraceableError("it reads a tensor's values in Python")
+            self._recorder.allow_reading(args[:1], func is Tensor.tolist)
         return func(*args, **(kwargs or {}))
 
 
 def _memory(tensor: Tensor) -> int:
     return tensor.untyped_storage().data_ptr()
+
+
+def _memories(values: Any) -> list[int]:
+    found: list[int] = []
+    fx.node.map_aggregate(
+        values, lambda each: found.append(_memory(each)) if isinstance(each, Tensor) else None
+    )
+    return found
 
 
 def _view(tensor: Tensor) -> Any:
@@ -124,8 +145,11 @@ def _view(tensor: Tensor) -> Any:
 class _Recorder(TorchDispatchMode):
     """Tensors are known by the memory that they view. All are kept alive, so no address is used twice."""
 
-    def __init__(self, inputs: Sequence[Tensor]) -> None:
+    def __init__(self, inputs: Sequence[Tensor], for_replay: bool) -> None:
         super().__init__()
+        self._for_replay = for_replay
+        self._varying = set(map(_memory, inputs))
+        """The memory whose values follow from the inputs or the noise."""
         self.graph = fx.Graph()
         self.constants: dict[str, Tensor] = {}
         self.draws: list[Draw] = []
@@ -147,6 +171,11 @@ class _Recorder(TorchDispatchMode):
     def bytes(self) -> int:
         made = self._alive.keys() - self._constant_memory
         return sum(self._alive[memory].untyped_storage().nbytes() for memory in made)
+
+    def allow_reading(self, arguments: Any, only_reads: bool = True) -> None:
+        """Values that are the same at every call, such as a causal mask's, may steer the function."""
+        if self._for_replay and not (only_reads and self._varying.isdisjoint(_memories(arguments))):
+            raise UntraceableError("what it does depends on a tensor's values")
 
     def _know(self, tensor: Tensor, node: fx.Node) -> fx.Node:
         self._nodes[_view(tensor)], self._alive[_memory(tensor)] = node, tensor
@@ -173,7 +202,7 @@ class _Recorder(TorchDispatchMode):
         if func is aten.lift_fresh.default:
             return self._call(aten.clone.default, *args)
         if VALUE_DEPENDENT.intersection(func.tags) and not _indexes_by_position(func, args):
-            raise UntraceableError(f"{func} depends on a tensor's values")
+            self.allow_reading((args, kwargs))
         if torch.Tag.nondeterministic_seeded in func.tags:
             if kwargs.get("generator") is not None:
                 raise UntraceableError("it draws from a generator of its own")
@@ -189,7 +218,9 @@ class _Recorder(TorchDispatchMode):
             and changed.numel()
         ):
             self._note_change(_memory(changed))
-        result = func(*args, **kwargs)
+        result, given = func(*args, **kwargs), _memories((args, kwargs))
+        if not self._varying.isdisjoint(given):
+            self._varying.update(_memories(result), given if func._schema.is_mutable else ())
         if isinstance(result, Tensor):
             self._know(result, node)
         elif isinstance(result, tuple | list):
@@ -200,7 +231,9 @@ class _Recorder(TorchDispatchMode):
 
     def _note_change(self, memory: int) -> None:
         if memory in self._constant_memory:
-            raise UntraceableError("it changes a tensor that is neither a parameter nor a stored buffer")
+            raise HiddenStateError(
+                "it changes a tensor that is neither a trained parameter nor a stored buffer"
+            )
         self.changed_memory.add(memory)
         # The first view is the tensor that the memory was made for.
         for node in list(self._views[memory].values())[1:]:
@@ -212,6 +245,7 @@ class _Recorder(TorchDispatchMode):
         with self.graph.inserting_after(self._last_input):
             self._last_input = self._know(value, self.graph.placeholder(f"noise_{len(self.draws)}"))
         self.draws.append(draw)
+        self._varying.add(_memory(value))
         return value
 
     def _with_noise(self, func: Any, args: Any, kwargs: Any) -> Any:

@@ -31,7 +31,10 @@ NEED_PLAIN_LAYOUT = (aten.native_group_norm.default, aten.native_group_norm_back
 
 def as_recorded(recording: Recording) -> Callable[..., Any]:
     fast = interpreted(recording.graph, recording.constants) if devices.is_host(recording.device) else None
-    return fast or _compile(_copy(recording.graph), recording)
+    function = fast or _compile(_copy(recording.graph), recording)
+    # oneDNN's LSTM keeps what its backward pass needs only while gradients are enabled.
+    recurrent = any(node.target is aten.mkldnn_rnn_layer_backward.default for node in recording.graph.nodes)
+    return torch.enable_grad()(function) if recurrent else function
 
 
 def for_one_node(recording: Recording) -> Callable[..., Any]:
