@@ -177,8 +177,8 @@ def test_a_card_that_mixes_wrongly_stops_the_run(monkeypatch):
 
 def test_a_function_that_differs_from_the_cpus_stops_the_run():
     class Unsteady(dflsim.Quantizer):
-        def quantize_wave(self, vectors, noise):
-            return vectors + torch.rand_like(vectors)
+        def quantize(self, vector, rng):
+            return vector + torch.rand_like(vector)
 
     with stand_in_card(), pytest.raises(WrongResultError, match="on the GPU, 'update'"):
         run(SERVER, compressed(Unsteady))
