@@ -4,8 +4,10 @@ import matplotlib as mpl
 import numpy as np
 import pytest
 from matplotlib.text import Text
+from PIL import Image
 from report_samples import made_up_sweep, means_in, note_of
 from scipy import stats
+from small_runs import PAIR, chunks, simulate
 
 from dflsim.errors import InputError
 from dflsim.report import plots, summaries
@@ -185,3 +187,40 @@ def test_labels_stay_text_and_global_settings_stay_as_they_were(tmp_path):
 def test_mistakes_are_named(sweep, call, message):
     with pytest.raises(InputError, match=message):
         call(sweep)
+
+
+def test_a_tradeoff_is_over_the_seeds_that_have_both_figures(tmp_path):
+    def figures(_, seed):
+        return {"accuracy": 0.5 + seed / 10, "bias": [0.1, 0.3, np.nan][seed]}
+
+    figure = plots.tradeoff(made_up_sweep(tmp_path, {"aggregator": ["dflaa"]}, range(3), figures))
+    assert figure.axes[0].containers[0].lines[0].get_xydata()[0] == pytest.approx([0.2, 0.55])
+    assert "1 of 3 unknown" in note_of(figure)
+
+
+def test_the_sawtooth_encloses_the_mean_age_and_the_tail_passes_the_median():
+    result = simulate(chunks(10, loss=0.6) | {"topology": PAIR, "link": {"latency": 0.3}, "duration": 12})
+    for line, age in zip(plots.sawtooth(result).axes[0].lines, ("mean_aoi", "chunk_aoi"), strict=True):
+        assert np.trapezoid(line.get_ydata(), line.get_xdata()) / 12 == pytest.approx(result.summary[age])
+    assert [result.summary["chunk_aoi_p50"], 0.5] in plots.age_tail(result).axes[0].lines[
+        0
+    ].get_xydata().tolist()
+
+
+def test_moving_nodes_are_drawn_where_they_are(tmp_path, monkeypatch):
+    monkeypatch.setattr("dflsim.measure.presence.FRAMES", 4)
+    monkeypatch.setattr("dflsim.measure.presence.FRAMES_TO_CROSS", 1)
+    ways = "time,node,x,y\n0,a,0,0\n8,a,40,0\n0,b,0,6\n8,b,0,6\n3,c,40,5\n8,c,40,5\n"
+    (path := tmp_path / "ways.csv").write_text(ways)
+    topology = {"kind": "mobile", "range": 10, "mobility": path}
+    result = simulate(chunks(1) | {"topology": topology, "duration": 8})
+    arrows, nodes, _ = plots.graph(result).axes[0].collections
+    assert nodes.get_offsets().tolist() == [[0, 0], [0, 6], [40, 5]]
+    assert arrows.N == 2, "a meets c only later"
+
+    film = plots.animation(result)
+    assert Image.open(io.BytesIO(film.gif())).n_frames == 5
+    links, _, dots, clock = film._func(4)
+    assert (dots.get_xydata().tolist(), clock.get_text()) == ([[40, 0], [0, 6], [40, 5]], "8 s")
+    assert np.array_equal(links.get_segments(), [[[40, 0], [40, 5]]])
+    assert len(film._func(1)[2].get_xydata()) == 2, "c is not there yet"

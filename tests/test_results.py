@@ -190,6 +190,8 @@ def test_a_stored_checkpoint_of_format_1_resumes_to_the_whole_result(tmp_path):
     assert resumed.summary["events_hash"] == fresh.summary["events_hash"]
     # Format 1 kept no tally of training, so it is unknown up to the first evaluation after the checkpoint.
     fresh.metrics.loc[:3, ["train_loss", "gradient_norm"]] = float("nan")
+    # Nor did it keep the coordinates that were sent, which the bias of sparse messages needs.
+    fresh.metrics["bias"] = float("nan")
     resumed.metrics = resumed.metrics[fresh.metrics.columns]
     # Another machine wrote the first half, so it may differ by rounding.
     for name in ("metrics", "links"):

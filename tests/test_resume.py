@@ -70,6 +70,7 @@ def constant_checkpoints(monkeypatch):
         GOSSIP | {"aggregator": "swift", "train": {"momentum": 0.9}, "compute": {"batched": False}},
         GOSSIP | {"aggregator": "robust_push_sum"},
         GOSSIP | ON_THE_AIR | {"compression": "topk"},
+        GOSSIP | {"topology": {"kind": "mobile", "nodes": 4, "mobility": {"side": 50, "speed": 10}}},
         GOSSIP | {"aggregator": Smoothed},
         GOSSIP | {"aggregator": Restless},
         SERVER | {"compression": "topk"},
@@ -79,7 +80,7 @@ def constant_checkpoints(monkeypatch):
     ids=lambda scenario: f"{scenario.get('aggregator')}-{scenario.get('compression')}",
 )
 def test_resuming_after_ctrl_c_gives_every_table_again(tmp_path, scenario):
-    scenario = scenario | {"record": {"trace": True, "models": True}}
+    scenario = scenario | {"record": {"trace": True, "models": True, "aoi_thresholds": [2]}}
     whole = run(scenario, tmp_path / "whole")
     interrupt(scenario, out := tmp_path / "resumed", 3)
     partial = dflsim.load(out)

@@ -176,25 +176,39 @@ def paired(study: Study, metric: str, reference: str | None) -> Plot:
     return facets.finish(None, note, bias_caveat(study, metric))
 
 
+def tradeoff(study: Study, x: str, y: str) -> Plot:
+    for metric in (x, y):
+        study.require(metric)
+    facets = _against_each_other(study, x, y)
+    return facets.finish(lambda look: look.point, bias_caveat(study, x), bias_caveat(study, y))
+
+
+def _against_each_other(study: Study, x: str, y: str) -> Facets:
+    """Both means are over the seeds that have both figures."""
+    facets = Facets(study)
+    for axes, setting, method, runs in facets.cells():
+        both = pd.concat([finals(runs, x), finals(runs, y)], axis=1, join="inner").to_numpy()
+        across, up = map(mean_over_seeds, both.T)
+        facets.count(method, setting.phrase, runs, across.seeds, max(lacking(x), lacking(y), key=len))
+        if across.seeds:
+            style = facets.point(study.looks[method], across, runs)
+            axes.errorbar(across.value, up.value, up.margin, across.margin, **style, label=method)
+    for which, metric in (("x", x), ("y", y)):
+        scale_axis(facets.sheet.axes[0], which, metric, _is_logarithmic(study, metric))
+        keep_possible(facets.sheet.axes[0], which, metric)
+    facets.sheet.label(study.names(x), study.names(y))
+    return facets
+
+
 def bias(study: Study) -> Plot:
     study.require("bias")
     if not study.knows("consensus_distance"):
         return final(study, "bias")
-    facets = Facets(study)
-    for axes, setting, method, runs in facets.cells():
-        biases = finals(runs, "bias")
-        x, y = mean_over_seeds(biases), mean_over_seeds(finals(runs, "consensus_distance")[biases.index])
-        facets.count(method, setting.phrase, runs, x.seeds)
-        if x.seeds:
-            style = facets.point(study.looks[method], x, runs)
-            axes.errorbar(x.value, y.value, y.margin, x.margin, **style, label=method)
-    first, log = facets.sheet.axes[0], _is_logarithmic(study, "consensus_distance")
-    scale_axis(first, "y", "consensus_distance", log)
+    facets = _against_each_other(study, "bias", "consensus_distance")
+    first = facets.sheet.axes[0]
     first.set_xlim(left=0)
-    if not log:
+    if first.get_yscale() != "log":
         first.set_ylim(bottom=-0.03 * first.get_ylim()[1])
-    keep_possible(first, "x", "bias")
-    facets.sheet.label(study.names("bias"), study.names("consensus_distance"))
     return facets.finish(
         lambda look: look.point, "Both should be low: nodes that never mix can score a bias of 0."
     )

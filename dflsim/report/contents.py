@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from dflsim.report import comparisons, details, overview, panels, summaries
+from dflsim.report import comparisons, details, motion, overview, panels, summaries
 from dflsim.report.curves import curves
 from dflsim.report.means import means_table
 from dflsim.report.page import MOST_ROWS, Contents, Item
@@ -17,6 +17,12 @@ MOST_WARNINGS, MOST_MAIN_COLUMNS, MOST_OWN_FIGURES = 5, 6, 6
 
 AGELESS = ("aggregator", "train", "data", "attack", "eval")
 """Sections whose axes hardly move the ages."""
+
+CLOCK_NOTES = {
+    "bytes_sent": "Bytes are payload, summed over transmissions.",
+    "airtime": "Airtime is summed over transmissions.",
+    "energy": "Energy is summed over nodes.",
+}
 
 INTERNALS = {
     "push_sum_log10_weight": (
@@ -37,18 +43,30 @@ def _has_column(study: Study, column: str) -> bool:
     return any(column in table for table in study.metrics(study.runs))
 
 
+def _has_moving_nodes(study: Study) -> bool:
+    if isinstance(study.result, RunResult):
+        return bool(len(study.result.positions))
+    return any((study.result.folder / folder / "positions.csv").exists() for folder in study.runs["folder"])
+
+
 def _learning(study: Study) -> list[Item]:
     metric = study.learning
-    clocks = {"time": "time", "round": "rounds", "bytes_sent": "bytes"}
+    clocks = {
+        "time": "time",
+        "round": "rounds",
+        "bytes_sent": "bytes",
+        "airtime": "airtime",
+        "energy": "energy",
+    }
     items = [
         Item(
             f"{metric}-over-{word}",
             f"{_title(study, metric)} over {word}",
-            "The mean over the honest nodes." + " Bytes are payload, summed over links." * (word == "bytes"),
+            f"The mean over the honest nodes. {CLOCK_NOTES.get(clock, '')}".strip(),
             partial(curves, study, metric, clock),
         )
         for clock, word in clocks.items()
-        if clock != "round" or _has_column(study, clock)
+        if clock in ("time", "bytes_sent") or _has_column(study, clock)
     ]
     if not study.knows(metric):
         return [Item("learning", "Learning curves", "", items[0].make)]
@@ -135,8 +153,25 @@ def _bias(study: Study) -> list[Item]:
         "Bias is the total-variation distance of the nodes' influence from fair shares: 0 is fair.",
         partial(comparisons.bias, study),
     )
+    against_learning = Item(
+        f"{study.learning}-against-bias",
+        f"{_title(study, study.learning)} against bias",
+        "At the end of the runs.",
+        partial(comparisons.tradeoff, study, "bias", study.learning),
+    )
+    over_time = Item(
+        "bias-over-time",
+        "Bias over time",
+        "Of the updates made so far, by their weights in the final models.",
+        partial(curves, study, "bias", "time"),
+    )
+    film = Item("animation", "Moving nodes", "", partial(motion.film, study))
+    compared = isinstance(study.result, SweepResult) and study.knows("bias") and study.knows(study.learning)
     return [
         *[over_seeds] * isinstance(study.result, SweepResult),
+        *[against_learning] * compared,
+        *[over_time] * (study.knows("bias") and _has_column(study, "bias")),
+        *[film] * _has_moving_nodes(study),
         Item(
             "graph",
             "The graph",
@@ -173,8 +208,15 @@ def _ages(study: Study) -> list[Item]:
         "Methods that send alike have the same ages, and their lines coincide.",
         partial(curves, study, "recent_chunk_aoi", "time"),
     )
+    end_to_end = Item(
+        "network-aoi",
+        "Network AoI",
+        "The age of the newest step of one node that has entered another's model, over all pairs.",
+        partial(comparisons.final, study, "network_aoi"),
+    )
     return [
         *[over_seeds] * isinstance(study.result, SweepResult),
+        *[end_to_end] * (isinstance(study.result, SweepResult) and study.knows("network_aoi")),
         *(
             Item(
                 f"aoi-axis-{number}",
@@ -200,6 +242,13 @@ def _ages(study: Study) -> list[Item]:
             "moves with loss.",
             partial(details.age_distributions, study),
         ),
+        Item(
+            "aoi-tail",
+            "Distribution of chunk AoI",
+            "The share of the time that a chunk is older than each age, over all chunks and links.",
+            partial(details.age_tail, study),
+        ),
+        Item("sawtooth", "One link's age", "", partial(details.per_method, study, panels.SAWTOOTH)),
     ]
 
 

@@ -43,7 +43,7 @@ def curves(study: Study, y: str, x: str) -> Plot:
             raise NothingToPlot("only runs with a server have rounds")
         raise NothingToPlot(unknown(y if has_clock else x))
     ends = [across[-1] for across, _ in _points(study.metrics(study.runs[complete]), x, y)]
-    log_x = x.startswith("bytes") and spans_decades(ends, 8)
+    log_x = x.startswith(("bytes", "airtime", "energy")) and spans_decades(ends, 8)
     is_linear = y in LINEAR or is_percent(y)
     facets, levels, uneven = Facets(study), [], False
     for axes, setting, method, runs in facets.cells():

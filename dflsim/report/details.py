@@ -123,3 +123,21 @@ def age_distributions(study: Study) -> Plot:
         (_title(study.printed[method], run), key(**study.looks[method].line)) for method, run in runs.items()
     ]
     return sheet.finish(legend, notes)
+
+
+def age_tail(study: Study) -> Plot:
+    runs, notes = examples(study, lambda run: None if len(run.ages) else unknown("chunk_aoi_p50"))
+    sheet = Sheet([""], study.size)
+    (axes,), legend = sheet.axes, []
+    for number, (method, run) in enumerate(runs.items()):
+        above, line = 1 - run.ages["quantile"].to_numpy(), study.looks[method].line
+        # Markers are spread evenly down the logarithmic axis, and each method's at other heights.
+        heights = 10.0 ** -(np.arange(3) + (number + 0.5) / len(runs))
+        marks = np.abs(np.log(above / heights[:, None])).argmin(1).tolist()
+        axes.plot(run.ages["chunk_age"], above, markevery=marks, label=method, **line)
+        legend.append((_title(study.printed[method], run), key(**line)))
+    ages = np.array([run.ages["chunk_age"].iloc[-1] for run in runs.values()])
+    scale_axis(axes, "x", "age", spans_decades(ages, 10))
+    scale_axis(axes, "y", "share", True)
+    sheet.label(study.names("age"), study.names("Share of time above"))
+    return sheet.finish(legend, notes)

@@ -9,14 +9,18 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection
 from matplotlib.colors import LinearSegmentedColormap, Normalize, TwoSlopeNorm
+from matplotlib.font_manager import FontProperties
+from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 from numpy.typing import NDArray
 from scipy.sparse import csgraph
+from scipy.spatial import KDTree
 
 from dflsim.errors import InputError
 from dflsim.network.graph import Graph
+from dflsim.network.topologies.changing import DEFAULT_RANGE
 from dflsim.report.names import Names
 from dflsim.report.sheet import Plot, Sheet, Size, rendered
-from dflsim.report.style import Style, font_size, key, literal
+from dflsim.report.style import SMALL, Style, font_size, key, literal
 from dflsim.results.files import write_atomically
 from dflsim.results.run import RunResult
 
@@ -24,6 +28,7 @@ Floats = NDArray[np.float64]
 
 MOST_NAMED, MOST_RELAXED, MOST_ARROWS, MOST_LINKS = 30, 120, 400, 5000
 PIVOTS = 40
+AT_THE_START = "Nodes are where they start, and only those in range there are joined."
 LOSS_COLOURS = LinearSegmentedColormap.from_list("loss", ["#b8c4cc", "#E69F00", "#a03000", "#200000"])
 ATTACKER: Style = {"marker": "X", "color": "black", "markerfacecolor": "white", "linestyle": "none"}
 
@@ -48,6 +53,31 @@ def layout(graph: Graph) -> Floats:
     rank = pd.DataFrame(points.round(6)).groupby([0, 1]).cumcount().to_numpy()
     spiral = np.sqrt(rank / count) * np.exp(2.39996j * rank)
     return points + np.column_stack([spiral.real, spiral.imag])
+
+
+def pairs_in_range(run: RunResult, points: Floats) -> NDArray[np.intp]:
+    """Of moving nodes at these points."""
+    reach = run.scenario["topology"]["range"] or DEFAULT_RANGE
+    return KDTree(points).query_pairs(reach * (1 + 1e-12), output_type="ndarray")
+
+
+def scale_bar(axes: Axes, extent: float) -> None:
+    """Under the axes, and of a round length that is at most a third of the extent."""
+    if extent > 0:
+        power = 10.0 ** np.floor(np.log10(extent / 3))
+        metres = max(step * power for step in (1, 2, 5) if step == 1 or step * power <= extent / 3)
+        place: Style = {"bbox_to_anchor": (1, 0), "bbox_transform": axes.transAxes, "borderpad": 0}
+        font = FontProperties(size=font_size(share=SMALL))
+        bar = AnchoredSizeBar(
+            axes.transData,
+            metres,
+            f"{metres:,g} m",
+            "upper right",
+            frameon=False,
+            fontproperties=font,
+            **place,
+        )
+        axes.add_artist(bar).set_clip_on(False)
 
 
 def _draw_links(axes: Axes, graph: Graph, points: Floats, loss: Floats, colours: ScalarMappable) -> None:
@@ -111,7 +141,9 @@ def _figure(
     layouts: dict[bytes, Floats] = {}
     for axes, (_, graph, nodes) in zip(sheet.axes, panels, strict=True):
         shape = np.r_[len(graph.names), graph.sources, graph.targets].tobytes()
-        if shape not in layouts:
+        if graph.positions is not None:
+            scale_bar(axes, np.ptp(graph.positions[:, :2], axis=0).max())
+        if shape not in layouts or graph.positions is not None:
             layouts[shape] = layout(graph)
         _draw_links(axes, graph, layouts[shape], graph.loss, losses)
         _draw_nodes(axes, graph, layouts[shape], nodes, influences, len(panels))
@@ -133,7 +165,18 @@ def run_graphs(runs: list[tuple[str, RunResult]], notes: list[str], size: Size, 
         sources, targets = (
             pd.Index(members).get_indexer(run.links[end].astype(str)) for end in ("source", "target")
         )
-        graph = Graph.from_links(members, sources, targets, {"loss": run.links["loss"].to_numpy(float)})
+        loss = run.links["loss"].to_numpy(float)
+        positions = run.nodes.filter([*"xyz"]).to_numpy(float) if "x" in run.nodes else None
+        if positions is not None and run.scenario["topology"]["kind"] == "mobile":
+            near = pairs_in_range(run, positions) @ [len(members), 1]
+            shown = np.isin(np.minimum(sources, targets) * len(members) + np.maximum(sources, targets), near)
+            sources, targets, loss, notes = (
+                sources[shown],
+                targets[shown],
+                loss[shown],
+                [*notes, AT_THE_START],
+            )
+        graph = Graph.from_links(members, sources, targets, {"loss": loss}, positions)
         nodes = run.nodes.reindex(range(len(members)))
         marks = {"honest": nodes["honest"].ne(False), "relative": nodes["influence"] * len(run.nodes)}
         panels.append((title, graph, pd.DataFrame(marks)))
@@ -147,8 +190,11 @@ def draw_graph(graph: Graph, loss: Floats, path: Path) -> None:
         raise InputError(f"{path}: a picture's name must end in .png, .pdf or .svg")
     if not path.parent.is_dir():
         raise InputError(f"{path}: there is no folder {path.parent}")
-    lossy = Graph.from_links(graph.names, graph.sources, graph.targets, {"loss": loss}, graph.positions)
+    shown = graph.contacts.links_at(0) if graph.contacts and graph.motion else slice(None)
+    ends = graph.sources[shown], graph.targets[shown]
+    lossy = Graph.from_links(graph.names, *ends, {"loss": loss[shown]}, graph.positions)
     nodes = pd.DataFrame({"honest": True, "relative": np.nan}, range(len(graph.names)))
-    figure = _figure([(f"{len(nodes):,} nodes, {len(loss):,} directed links", lossy, nodes)], [], 5, Names())
+    title = f"{len(nodes):,} nodes, {len(loss):,} directed links"
+    figure = _figure([(title, lossy, nodes)], [AT_THE_START] * bool(graph.motion), 5, Names())
     figure.draw_caption()
     write_atomically(path, rendered(figure, path.suffix[1:]))

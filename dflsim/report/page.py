@@ -10,6 +10,7 @@ from typing import Any
 import jinja2
 import pandas as pd
 
+from dflsim.report.motion import DOTS_PER_INCH, INCHES, Film
 from dflsim.report.names import NothingToPlot
 from dflsim.report.sheet import Plot, rendered
 from dflsim.report.tables import Table
@@ -30,7 +31,7 @@ class Item:
     """Of its files. It never holds a user's text."""
     title: str
     caption: str
-    make: Callable[[], Plot | Table | pd.DataFrame]
+    make: Callable[[], Plot | Film | Table | pd.DataFrame]
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,12 @@ def _figure(item: Item, plot: Plot, own: ReportFiles) -> tuple[dict[str, Any], d
     return {"image": _embedded(files[png], "image/png"), "width": width}, files
 
 
+def _film(item: Item, film: Film, own: ReportFiles) -> tuple[dict[str, Any], dict[str, bytes]]:
+    gif = film.gif()
+    shown = {"image": _embedded(gif, "image/gif"), "width": round(INCHES * DOTS_PER_INCH)}
+    return shown, {own.free_name(f"{FILES}/{item.name}.gif"): gif}
+
+
 def _table(item: Item, table: Table, own: ReportFiles) -> tuple[dict[str, Any], dict[str, bytes]]:
     """A table that is too wide for a page goes on in further LaTeX files, so that each can have a float."""
     files = {own.free_name(f"{FILES}/{item.name}.csv"): table_bytes(table.frame)}
@@ -70,7 +77,10 @@ def _made(item: Item, own: ReportFiles) -> tuple[dict[str, Any], dict[str, bytes
     except NothingToPlot as reason:
         return {"title": item.title, "reason": str(reason)}, {}
     made = Table.of(made) if isinstance(made, pd.DataFrame) else made
-    shown, files = _figure(item, made, own) if isinstance(made, Plot) else _table(item, made, own)
+    if isinstance(made, Table):
+        shown, files = _table(item, made, own)
+    else:
+        shown, files = _film(item, made, own) if isinstance(made, Film) else _figure(item, made, own)
     downloads = {
         path.name: _embedded(files[str(path)], DOWNLOADS[path.suffix])
         for path in map(PurePosixPath, files)

@@ -23,7 +23,7 @@ from dflsim.results.run import RunResult
 
 Legend = dict[str, Artist]
 
-MOST_VECTOR_POINTS, FOLLOWED_LINKS = 2000, 4
+MOST_VECTOR_POINTS, FOLLOWED_LINKS, MOST_TEETH = 2000, 4, 25
 AXIS_LETTERS, NAME_LETTERS = 36, 11
 """How many letters fit along the narrowest panel, and how many of them one node's name may take."""
 GUIDE: Style = {"color": "#555555", "linestyle": "--", "lw": 0.9}
@@ -153,6 +153,21 @@ def _ages(axes: Axes, run: RunResult, look: Look) -> Legend:
     return _band(axes, run.metrics[run.metrics["time"] > 0], look, columns, "AoI: middle 80% of the links")
 
 
+def _sawtooth(axes: Axes, run: RunResult, look: Look) -> Legend:
+    """Of the recorded link with the most deliveries. An age starts at 0, and grows with time between them."""
+    (source, target), rows = max(run.sawtooth.groupby(["source", "target"]), key=lambda link: len(link[1]))
+    end = rows["time"].iloc[MOST_TEETH] if len(rows) > MOST_TEETH else run.summary["time"]
+    times, legend = np.r_[0, rows["time"][:MOST_TEETH], end], Legend()
+    for column, meaning, style in (
+        ("age", "newest message", Style(GUIDE, lw=0.7)),
+        ("chunk_age", "mean over chunks", Style(look.line, marker="", linestyle="-")),
+    ):
+        if np.isfinite(lows := np.r_[0, rows[column][:MOST_TEETH]]).all():
+            axes.plot(times.repeat(2)[1:-1], np.column_stack([lows, lows + np.diff(times)]).ravel(), **style)
+            legend[f"{meaning}, {source} to {target}"] = key(**Style(style, color=GUIDE["color"]))
+    return legend
+
+
 def _accuracy(axes: Axes, run: RunResult, look: Look) -> Legend:
     columns = "accuracy", "accuracy_min", "accuracy_max"
     return _band(axes, run.metrics, look, columns, "accuracy: worst to best honest node")
@@ -175,6 +190,7 @@ ACCURACY = Panel("metrics", "accuracy", "time", "accuracy", _accuracy)
 LOSS = Panel("metrics", "loss", "time", "loss", _loss)
 TRAFFIC = Panel("metrics", "bytes_sent", "time", "bytes_sent", _traffic)
 AGES = Panel("metrics", "recent_chunk_aoi", "time", "recent_chunk_aoi", _ages)
+SAWTOOTH = Panel("sawtooth", "age", "time", "age", _sawtooth, f"Up to its first {MOST_TEETH} deliveries.")
 INFLUENCE = Panel("nodes", "influence", "node", "influence", _influence)
 NODE_ACCURACY = Panel("nodes", "accuracy", "node", "accuracy", _node_accuracy)
 CLASS_ACCURACY = Panel("classes", "accuracy", "node", "class", _class_accuracy)

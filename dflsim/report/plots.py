@@ -9,7 +9,7 @@ values, as in `labels={"dflaa": "Ours"}`. The figure's `caption` says what it re
 """
 
 from dflsim.errors import InputError, suggestion
-from dflsim.report import comparisons, details, panels
+from dflsim.report import comparisons, details, motion, panels
 from dflsim.report.curves import curves as _curves
 from dflsim.report.names import Labels, NothingToPlot
 from dflsim.report.sheet import Plot, Size
@@ -21,6 +21,8 @@ __all__ = [
     "against",
     "age_distributions",
     "age_over_time",
+    "age_tail",
+    "animation",
     "bias",
     "class_accuracy",
     "curves",
@@ -31,6 +33,8 @@ __all__ = [
     "link_weights",
     "node_accuracy",
     "paired",
+    "sawtooth",
+    "tradeoff",
 ]
 
 CLOCKS = ("time", "round", "bytes_sent", "bytes_delivered", "activations", "airtime", "energy")
@@ -102,6 +106,25 @@ def bias(result: Result, *, where: Where = None, size: Size = None, labels: Labe
     return comparisons.bias(Study(result, where, size, labels))
 
 
+def tradeoff(
+    result: Result,
+    x: str = "bias",
+    y: str | None = None,
+    *,
+    where: Where = None,
+    size: Size = None,
+    labels: Labels = None,
+) -> Plot:
+    """One final figure against another, by default accuracy against bias, with a point for each method."""
+    study = Study(result, where, size, labels)
+    return comparisons.tradeoff(study, x, y or study.learning)
+
+
+def animation(result: Result, *, where: Where = None) -> motion.Film:
+    """Moving nodes and their contacts, as a matplotlib animation."""
+    return motion.film(Study(result, where))
+
+
 def graph(result: Result, *, where: Where = None, size: Size = None, labels: Labels = None) -> Plot:
     """The graph, with links coloured by loss and nodes by influence."""
     return details.graph(Study(result, where, size, labels))
@@ -127,6 +150,16 @@ def age_distributions(
 ) -> Plot:
     """The distributions over links of chunk, message and peak AoI."""
     return details.age_distributions(Study(result, where, size, labels))
+
+
+def age_tail(result: Result, *, where: Where = None, size: Size = None, labels: Labels = None) -> Plot:
+    """The share of the time that chunks spend above each age."""
+    return details.age_tail(Study(result, where, size, labels))
+
+
+def sawtooth(result: Result, *, where: Where = None, size: Size = None, labels: Labels = None) -> Plot:
+    """One link's age, exactly as it rises and falls."""
+    return details.per_method(Study(result, where, size, labels), panels.SAWTOOTH)
 
 
 def age_over_time(result: Result, *, where: Where = None, size: Size = None, labels: Labels = None) -> Plot:

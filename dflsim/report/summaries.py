@@ -15,7 +15,10 @@ from dflsim.results.run import RunResult
 from dflsim.results.sweep import SweepResult
 
 TARGETS = ("time_to_target", "rounds_to_target", "bytes_to_target")
-LEADING = ("accuracy", "loss", "auc", "bias", "consensus_distance", "chunk_aoi", "bytes_sent", *TARGETS)
+LEADING = (
+    *("accuracy", "loss", "auc", "bias", "consensus_distance", "chunk_aoi", "network_aoi"),
+    *("bytes_sent", *TARGETS),
+)
 BOOKKEEPING = ("seed", "time", "round", "activations", "parameters", "wall_seconds")
 MOST_LINKS = 10
 MOST_PAIRS = 5000
