@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dflsim.errors import InputError
+from dflsim.learning.datasets import reading_once
 from dflsim.results.run import RunResult
 from dflsim.results.sweep import MANIFEST, SweepResult
 from dflsim.runner.running import run_scenario
@@ -33,14 +34,16 @@ def run(
     With `out`, the results are also written there, and running again resumes them. `overrides` is a mapping
     of dotted keys to values, or a list of `key=value` texts. `train=False` simulates the network alone.
     """
-    return run_scenario(
-        read_document(scenario, overrides).single_run(),
-        None if out is None else Path(out).expanduser(),
-        train=train,
-        device=device,
-        threads=threads,
-        callbacks=callbacks,
-    )
+    with reading_once():
+        return run_scenario(
+            read_document(scenario, overrides).single_run(),
+            None if out is None else Path(out).expanduser(),
+            train=train,
+            device=device,
+            threads=threads,
+            callbacks=callbacks,
+            keep_models=True,
+        )
 
 
 def sweep(

@@ -235,7 +235,11 @@ def test_a_stated_task_decides_the_targets(task, given, expected, outputs, saved
     for settings in (saved(arrays(y=given), task=task), DataSettings(dataset=arrays(y=given), task=task)):
         data = settings.load(0, 2)
         np.testing.assert_array_equal(data.train_y, expected, strict=True)
-        assert settings.shape(2) == data.shape == DataShape((4,), outputs, 6, 3, task=task)
+        assert (
+            settings.shape(2)
+            == data.shape
+            == DataShape((4,), outputs, 6, 3, task=task, positions=9 * (task == "tokens"))
+        )
 
 
 @pytest.mark.parametrize(

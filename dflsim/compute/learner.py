@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,6 +23,7 @@ from dflsim.compute.local_training import (
     TrainingData,
 )
 from dflsim.compute.minibatches import Minibatches
+from dflsim.compute.own_rows import OwnRows
 from dflsim.compute.scheduler import Threads
 from dflsim.compute.scoring import (
     BATCH_BYTES,
@@ -39,11 +41,13 @@ from dflsim.core.functions import Tensors
 from dflsim.core.operations import Part, Program, Version
 from dflsim.errors import ScenarioWarning
 from dflsim.learning.data import Data, as_inputs
+from dflsim.learning.final import FinalModels
 from dflsim.learning.flat import FlatModule, build_module
 from dflsim.learning.metrics import Metric, Scores
 from dflsim.learning.models import Model
 from dflsim.learning.optimizers import Sgd
 from dflsim.learning.partitions import Rows
+from dflsim.learning.saved import SavedModels
 from dflsim.learning.training import TrainSettings
 
 MOST_BYTES_TO_BATCH = 2**20
@@ -65,6 +69,9 @@ class Learning:
 
     seed: int
     model: Model
+    names: Sequence[str]
+    saved: SavedModels | None
+    """What the nodes start from, by their names, in place of random models."""
     constants: frozenset[str]
     train: TrainSettings
     augment: Sequence[str]
@@ -114,6 +121,10 @@ class Learner:
         )
         if counters := store.states.get(("node", COUNTERS)):
             counters.tensor[:] = kernels.flat.counter_vector()
+            if saved := learning.saved:
+                counters.tensor[:] = torch.stack(
+                    [saved.start_of(name, kernels.flat)[1] for name in learning.names]
+                )
 
     def prepare(self, held_out: Rows) -> None:
         """Readies it for a run: the rows to score on and, on a card, a comparison with the CPU."""
@@ -128,17 +139,31 @@ class Learner:
             self.validation = self.threads.call(
                 self._held_out, data.train_x[held_out], data.train_y[held_out]
             )
+        self._own_rows = (
+            None if data.test_owners is None else self.threads.call(self._rows_by_owner, data.test_owners)
+        )
         # A module that runs as it is draws its noise from each device's own generator.
         if self._on_card and not obstacle:
             self._compare_with_cpu()
 
-    def _held_out(self, inputs: np.ndarray, targets: np.ndarray) -> HeldOut:
+    @property
+    def _scored_at_once(self) -> int:
         size = IMAGE_BATCH_ROWS if self._training.kernel.convolves and not self._on_card else BATCH_ROWS
         budget = max(BATCH_BYTES, self.store.device.task_bytes)
-        size = min(size, max(1, budget // max(1, self._training.kernel.bytes)) * self._batch_rows)
-        rescale = self._data.normalization.rescaler(self.store.device.place)
-        rows = rescale(as_inputs(self.store.device.upload(inputs))), torch.from_numpy(targets)
+        return min(size, max(1, budget // max(1, self._training.kernel.bytes)) * self._batch_rows)
+
+    def _as_inputs(self, rows: np.ndarray) -> Tensor:
+        device = self.store.device
+        return self._data.normalization.rescaler(device.place)(as_inputs(device.upload(rows)))
+
+    def _held_out(self, inputs: np.ndarray, targets: np.ndarray) -> HeldOut:
+        rows, size = (self._as_inputs(inputs), torch.from_numpy(targets)), self._scored_at_once
         return HeldOut(*rows, self._data.shape, self._kernels, self.store, size, self._learning.metrics)
+
+    def _rows_by_owner(self, owners: NDArray[np.int64]) -> OwnRows:
+        data, nodes = self._data, len(self._learning.names)
+        rows = self._as_inputs(data.test_x), self.store.device.upload(data.test_y)
+        return OwnRows(*rows, owners, nodes, data.shape, self._kernels, self._scored_at_once)
 
     def _compare_with_cpu(self) -> None:
         """Trains and mixes a small wave on both devices."""
@@ -148,7 +173,7 @@ class Learner:
         )
         # Adam's first step is the gradient's sign, which magnifies rounding where that is near zero.
         train = self._learning.train.model_copy(update={"steps": 1, "epochs": None, "optimizer": Sgd()})
-        learning = replace(self._learning, train=train, cuda_graphs=False)
+        learning = replace(self._learning, train=train, saved=None, cuda_graphs=False)
         start, found = _rehearse(learning, few, self.store, self.store.device, self.threads)
         _, expected = _rehearse(learning, few, self.store, Device.named("cpu"), self.threads)
         compare_moves(
@@ -161,6 +186,8 @@ class Learner:
     def _build(self, key: int = 0) -> FlatModule:
         learning = self._learning
         module = build_module(learning.model, self._data.shape, learning.seed, key)
+        if learning.saved:
+            learning.saved.load_into(module, learning.names[0])
         return FlatModule(module.to(self.store.device.place), learning.constants)
 
     def _batches(self, kernel: Kernel) -> bool:
@@ -170,6 +197,8 @@ class Learner:
         return self._on_card or (kernel.bytes <= MOST_BYTES_TO_BATCH and not kernel.convolves)
 
     def _initial_model(self, key: int) -> Tensor:
+        if saved := self._learning.saved:
+            return saved.start_of(self._learning.names[key], self._kernels.flat)[0]
         return (self._build(key) if key else self._kernels.flat).vector()
 
     def counters(self, nodes: Sequence[int]) -> Tensor:
@@ -206,6 +235,30 @@ class Learner:
         return held_out.scores(
             torch.cat(sums, 1).cpu().numpy().sum(0)[order], [own[at] for at in order if own]
         )
+
+    def score_on_own_rows(self, models: Sequence[Version]) -> dict[str, NDArray[Any]]:
+        """Columns with a row for each node, if the test rows have owners."""
+        if (own := self._own_rows) is None:
+            return {}
+
+        def totals(node: int) -> Tensor:
+            return own.totals(node, self.store.gather([models[node]])[0], self.counters([node])[0])
+
+        sums = torch.stack(self.threads.map(totals, range(len(models)), self.thread_count)).cpu().numpy()
+        with np.errstate(invalid="ignore"):
+            loss, accuracy = (sums[:, :2] / sums[:, 2:]).T
+        return {"own_accuracy": accuracy, "own_loss": loss, "test_rows": own.counts}
+
+    def final_models(self, models: Sequence[Version]) -> FinalModels:
+        distinct = list(dict.fromkeys(models))
+        places = {version: place for place, version in enumerate(distinct)}
+        # A card may have no room for a second copy of all models.
+        vectors = torch.empty(len(distinct), self.store.layout.length)
+        for row, version in zip(vectors, distinct, strict=True):
+            row.copy_(self.store.vector(version))
+        counters = self.counters(range(len(models))).cpu()
+        rows = dict(zip(self._learning.names, (places[version] for version in models), strict=True))
+        return FinalModels(self._kernels.flat, vectors, counters, rows)
 
     def training_tally(self) -> NDArray[np.float64]:
         """Each node's TALLY since the last call."""

@@ -21,7 +21,18 @@ Floats = NDArray[np.float64]
 TAKEN_NAMES = (
     *("accuracy", "loss", "train_loss", "gradient_norm", "consensus_distance", "auc", "bias", "update_gain"),
     *("format", "status", "error", "folder", "seed", "selected", "provisional", "parameters", "device"),
-    *("versions", "warnings", "files", "wall_seconds", "classes", "node", "samples", "period", "influence"),
+    *(
+        "versions",
+        "warnings",
+        "files",
+        "wall_seconds",
+        "classes",
+        "node",
+        "test_rows",
+        "samples",
+        "period",
+        "influence",
+    ),
 )
 """Figures and columns of the results that a user's own might be called."""
 

@@ -2,20 +2,26 @@
 
 import inspect
 import math
+from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
 import torch
-from pydantic import ConfigDict, Field, PositiveInt, field_validator, model_validator
+from pydantic import ConfigDict, Field, PositiveInt, ValidationInfo, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
 from torch import nn
 
 from dflsim.components import Component
 from dflsim.config import reads
 from dflsim.config.fingerprints import fingerprint
-from dflsim.errors import InputError
+from dflsim.errors import InputError, suggestion
 from dflsim.learning.data import DataShape
+from dflsim.learning.datasets.memory import once
+from dflsim.learning.datasets.own import relative_to_scenario
 from dflsim.learning.keywords import check_keywords
 from dflsim.learning.modules import copy_module
+from dflsim.learning.saved import SavedModels
+
+RANDOM_STARTS = ("shared", "independent")
 
 
 class Model(Component, family="model"):
@@ -23,8 +29,34 @@ class Model(Component, family="model"):
 
     default_kind: ClassVar[str] = "mlp"
 
-    init: Literal["shared", "independent"] = "shared"
-    """Whether all nodes start from one model, or each from its own random one."""
+    init: Literal["shared", "independent"] | Path = "shared"
+    """Whether all nodes start from one random model or each from its own; or a file to start from: a run's
+    models.safetensors, or one state_dict."""
+
+    @field_validator("init", mode="before")
+    @classmethod
+    def _a_word_or_a_file(cls, init: Any, info: ValidationInfo) -> Any:
+        if not isinstance(init, str | Path) or init in RANDOM_STARTS:
+            return init
+        path = relative_to_scenario(init, info)
+        if not path.exists() and str(init).isalpha():
+            raise ValueError(f"unknown choice '{init}'; {suggestion(str(init), RANDOM_STARTS)}")
+        if path.is_dir():
+            path /= "models.safetensors"
+        if not path.is_file():
+            raise ValueError(f"no such file: {path}; a run writes its models under record.models: true")
+        return path
+
+    def saved(self) -> SavedModels | None:
+        """The models that the nodes start from, if they are in a file."""
+        path = self.init
+        return (
+            once(("saved models", path), lambda: SavedModels.read(path)) if isinstance(path, Path) else None
+        )
+
+    @property
+    def starts_alike(self) -> bool:
+        return saved.are_alike if (saved := self.saved()) else self.init == "shared"
 
     def build(self, shape: DataShape) -> nn.Module:
         """A new module, initialised from torch's current generator, on torch's current device."""

@@ -4,12 +4,16 @@ from collections import defaultdict
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
 from dflsim.errors import InputError
+
+if TYPE_CHECKING:
+    from dflsim.learning.flat import FlatModule
 
 State = Mapping[str, Tensor]
 
@@ -48,10 +52,13 @@ class SavedModels:
 
     @cached_property
     def are_alike(self) -> bool:
-        """Whether there is only one model, as after a run with a server."""
+        """Whether there is only one model, as after a run with a server. Counters may differ."""
         first, *others = self._by_node.values() or [{}]
         return all(
-            each.keys() == first.keys() and all(torch.equal(each[name], first[name]) for name in first)
+            each.keys() == first.keys()
+            and all(
+                torch.equal(each[name], value) for name, value in first.items() if value.is_floating_point()
+            )
             for each in others
         )
 
@@ -78,7 +85,11 @@ class SavedModels:
                 )
         values = {own[name]: value.detach().to(own[name]) for name, value in state.items()}
         for name, tensor in own.items():
-            if tensor not in values and (tensor.requires_grad or not isinstance(tensor, nn.Parameter)):
+            if (
+                isinstance(tensor, Tensor)
+                and tensor not in values
+                and (tensor.requires_grad or not isinstance(tensor, nn.Parameter))
+            ):
                 raise InputError(f"{self.source}: lacks the model's {name}")
         return values
 
@@ -86,3 +97,18 @@ class SavedModels:
         for tensor, value in self.matched(node, module).items():
             tensor.detach().copy_(value)
         return module
+
+    def start_of(self, node: str, flat: "FlatModule") -> tuple[Tensor, Tensor]:
+        """The node's vector and its counters. All else must be as `flat` has it, since nodes share that."""
+        values = self.matched(node, flat.module)
+        travelling, counters = (
+            [values.pop(each) for each in part.values()] for part in (flat.travelling, flat.counters)
+        )
+        for name, tensor in flat.module.state_dict(keep_vars=True).items():
+            if tensor in values and name not in self._shared and not torch.equal(values[tensor], tensor):
+                raise InputError(
+                    f"{self.source}: its nodes differ in {name}, which is not trained, and so is shared"
+                )
+        return torch.cat([each.flatten() for each in travelling]), torch.cat(
+            [each.flatten() for each in counters] or [flat.counter_vector()]
+        )

@@ -103,6 +103,12 @@ def score_models(
         for name, column in TRAINING_FIGURES.items():
             by_node[name] = tally[:, column] / tally[:, TRAININGS]
             figures[name] = float(by_node[name][trained].sum() / trained.sum())
+        if own := learner.score_on_own_rows(models):
+            tested = honest & (own["test_rows"] > 0)
+            figures |= {
+                name: float(own[name][tested].sum() / tested.sum()) for name in ("own_accuracy", "own_loss")
+            }
+            by_node |= own
     if learner.validation is not None:
         scores = learner.score(models, learner.validation)
         for name, each in {"accuracy": scores.accuracy, "loss": scores.loss, **scores.figures}.items():

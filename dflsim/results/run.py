@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from warnings import warn
 
 import pandas as pd
 
-from dflsim.errors import InputError, ScenarioWarning
+from dflsim.errors import InputError, ScenarioWarning, suggestion
 from dflsim.results import format_1
 from dflsim.results.files import (
     Damaged,
@@ -22,6 +22,12 @@ from dflsim.results.files import (
 )
 from dflsim.scenario.yaml_text import read_yaml, to_yaml
 
+if TYPE_CHECKING:
+    from torch import nn
+
+    from dflsim.learning.final import FinalModels
+    from dflsim.scenario.schema import Scenario
+
 FORMAT = 2
 
 SUMMARY = "summary.json"
@@ -33,10 +39,12 @@ FURTHER_TABLES = {
     "ages": ["quantile", "chunk_age"],
     "sawtooth": ["time", "source", "target", "age", "chunk_age"],
     "positions": ["time", "node", "x", "y"],
+    "node_history": ["time", "node", "accuracy", "loss"],
 }
 """With their columns. A folder has one only if it has rows, and runs of 0.1.0 have none."""
 LOADED_FILES = (SCENARIO, *(f"{name}.csv" for name in TABLES))
 NAME_COLUMNS = ("node", "source", "target")
+MOST_SUGGESTED = 20
 
 
 def _no_rows(name: str) -> Callable[[], pd.DataFrame]:
@@ -66,10 +74,49 @@ class RunResult:
     """A few links' ages, just after each of their first deliveries."""
     positions: pd.DataFrame = field(default_factory=_no_rows("positions"), repr=False)
     """Where moving nodes were, in frames."""
+    node_history: pd.DataFrame = field(default_factory=_no_rows("node_history"), repr=False)
+    """A row per evaluation for each of a sample of the nodes."""
+    _models: "FinalModels | None" = field(default=None, repr=False, init=False)
+    _source: "Scenario | None" = field(default=None, repr=False, init=False)
 
     def __post_init__(self) -> None:
-        for table in (self.nodes, self.links, self.classes, self.link_history, self.sawtooth, self.positions):
-            self._type_names(table)
+        for name in ("nodes", "links", "classes", "link_history", *FURTHER_TABLES):
+            self._type_names(getattr(self, name))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A scenario may hold Python objects that cannot be pickled."""
+        return vars(self) | {"_source": None}
+
+    def remember(self, scenario: "Scenario", models: "FinalModels | None" = None) -> None:
+        """Lets `model` do without the folder's files."""
+        self._source, self._models = scenario, models or self._models
+
+    def model(self, node: str | int | None = None, into: "nn.Module | None" = None) -> "nn.Module":
+        """A node's final model, on the CPU and in evaluation mode. `node` is its name, as in `nodes`.
+
+        The default is the first node, which with a server has the server's model. `into` is a module to
+        fill, in place of a new one from the scenario.
+        """
+        from dflsim.learning.saved import SavedModels
+        from dflsim.results.models import blank_module
+
+        names = self.nodes["node"].astype(str).tolist()
+        if (name := names[0] if node is None else str(node)) not in names:
+            raise InputError(f"there is no node '{name}'; {suggestion(name, names[:MOST_SUGGESTED])}")
+        if self._models is not None:
+            saved = SavedModels(self._models.tensors(name), "the run")
+        elif self.folder is not None and (self.folder / MODELS).exists():
+            _require_unchanged(self.folder, read_summary(self.folder)["files"], [MODELS])
+            saved = SavedModels.read(self.folder / MODELS)
+        else:
+            raise InputError(
+                "this run's models were not kept; train it into a folder with record.models: true"
+            )
+        if into is None:
+            if (source := self._source or (self.folder and self.folder / SCENARIO)) is None:
+                raise InputError("a result that was pickled needs a module to fill, as `into`")
+            into = blank_module(source, len(names))
+        return saved.load_into(into, name).eval()
 
     @cached_property
     def _numbered(self) -> bool:

@@ -12,6 +12,7 @@ from dflsim.core.operations import Program
 from dflsim.engine.gossip import Gossip
 from dflsim.engine.rounds import Rounds
 from dflsim.engine.simulation import Plan, Simulation
+from dflsim.errors import InputError
 from dflsim.methods.headers import guard
 from dflsim.methods.protocol import Setup
 from dflsim.network.network import Network
@@ -35,7 +36,11 @@ def assemble(
     steps = scenario.train.steps_by_node(samples, scenario.seed)
     for node, own in zip(nodes, steps.tolist(), strict=True):
         node.local_steps = own
-    shared = scenario.model.init == "shared"
+    shared = scenario.model.starts_alike
+    if server and not shared:
+        raise InputError(
+            "model.init: with a server, all clients start from one model, and this file has several"
+        )
     setup = Setup(
         program=program,
         graph=graph,

@@ -12,6 +12,7 @@ from dflsim.results.warning_log import notify
 from dflsim.runner.checkpoint import CHECKPOINT
 from dflsim.scenario.earlier import is_identity
 from dflsim.scenario.identity import differences
+from dflsim.scenario.longer import with_end_of
 
 IDENTITY = "identity.json"
 _TABLE_FILES = [f"{name}.csv" for name in (*TABLES, *FURTHER_TABLES, "runs")]
@@ -22,6 +23,30 @@ def stored_identity(folder: Path) -> dict[str, Any]:
     if not is_identity(stored := read_json(folder / IDENTITY)):
         raise Damaged(folder / IDENTITY, "is not the identity of a run")
     return stored
+
+
+def shorter_run(folder: Path, identity: dict[str, Any]) -> dict[str, Any] | None:
+    """The identity of the run in the folder, if this one is the same but longer, and can go on from it."""
+    if not (folder / IDENTITY).exists():
+        return None
+    stored, identity = stored_identity(folder), json.loads(json.dumps(identity))
+    shorter = with_end_of(stored, identity)
+    if shorter is None or differences(stored, shorter):
+        return None
+    if identity["scenario"]["record"]["state"] and (folder / CHECKPOINT).exists():
+        return shorter
+    change = differences(stored, identity)[0]
+    raise InputError(
+        f"{folder} holds another run ({change}); choose another folder, since only a run that kept its "
+        "checkpoint under record.state can go on for longer"
+    )
+
+
+def lengthen(folder: Path, identity: dict[str, Any], scenario_text: str) -> None:
+    """The summary goes first, so that no kill can leave the shorter run's results as the longer one's."""
+    (folder / SUMMARY).unlink(missing_ok=True)
+    write_json(folder / IDENTITY, identity)
+    write_atomically(folder / SCENARIO, scenario_text.encode())
 
 
 def results_so_far(folder: Path, identity: dict[str, Any]) -> dict[str, Any] | None:

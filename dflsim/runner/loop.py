@@ -13,11 +13,12 @@ from dflsim.compute.executor import Executor
 from dflsim.compute.learner import Learner, Learning
 from dflsim.compute.scheduler import Threads
 from dflsim.compute.store import Store
-from dflsim.core.functions import LINK_SHARES, Tensors
+from dflsim.core.functions import LINK_SHARES
 from dflsim.core.operations import Program
 from dflsim.engine.timeline import Log
 from dflsim.errors import InputError, ScenarioWarning
 from dflsim.learning.data import Data
+from dflsim.learning.final import FinalModels
 from dflsim.learning.metrics import name_is_taken
 from dflsim.learning.sizes import ModelSize, measure_model
 from dflsim.measure.coordinates import CoordinateAges
@@ -30,6 +31,7 @@ from dflsim.measure.evaluation import (
     residual_figures,
     score_models,
 )
+from dflsim.measure.node_history import NodeHistory
 from dflsim.measure.presence import positions_table
 from dflsim.measure.recorder import Recorder
 from dflsim.measure.usage import usage_by_node
@@ -50,6 +52,7 @@ from dflsim.runner.summary import (
 from dflsim.scenario.build import build_network, review
 from dflsim.scenario.estimate import Estimate, follows_coordinates
 from dflsim.scenario.loading import resolved
+from dflsim.scenario.longer import Numbers
 from dflsim.scenario.schema import Scenario
 
 CPU_WINDOW_WORK = 2**34
@@ -123,6 +126,8 @@ class Run:
         self._by_node: dict[str, Any] = {}
         self._metrics = [metric.column for metric in scenario.eval.metrics] if self.learner else []
         self._from_callbacks: list[str] = []
+        self._history = NodeHistory(self.names, scenario.record.nodes, scenario.seed)
+        self._numbers = Numbers(network) if scenario.record.state else None
 
     def _learner(self, data: Data, size: ModelSize) -> Learner:
         scenario = self._scenario
@@ -131,6 +136,8 @@ class Run:
         learning = Learning(
             seed=scenario.seed,
             model=scenario.model,
+            names=self.names,
+            saved=scenario.model.saved(),
             constants=size.constants,
             train=scenario.train,
             augment=scenario.data.augment,
@@ -166,6 +173,8 @@ class Run:
         log.clear()
         window = self._program.cut()
         self.recorder.observe(window)
+        if self._numbers is not None:
+            self._numbers.observe(window)
         if compute and self._executor is not None:
             choices = self.recorder.choices
             self._executor.run(choices.keeping_unread(window) if choices else window)
@@ -187,7 +196,9 @@ class Run:
         tensors = named_tensors(self.store, self._program)
         tensors |= {f"recorder/{name}": each for name, each in self.recorder.memory().items()}
         tensors |= self.learner.memory() if self.learner else {}
-        progress = {"place": self._place(), "rows": self._rows, "by_node": self._by_node}
+        progress: dict[str, Any] = {"place": self._place(), "rows": self._rows, "by_node": self._by_node}
+        progress |= {"node_history": self._history.evaluations, "from_callbacks": self._from_callbacks}
+        progress["numbers"] = self._numbers.hexdigest() if self._numbers else None
         checkpoints.save(
             tensors, progress | {"wall_seconds": wall_seconds, "first_format": self._first_format}
         )
@@ -212,6 +223,11 @@ class Run:
                 break
             self._end_window(compute=False)
             yield None
+        if self._numbers is not None and self._numbers.hexdigest() != saved["numbers"]:
+            raise InputError(
+                "the run cannot go on from its checkpoint, since its rates or weights so far would have been "
+                "others: a plug-in heeds the run's length, or a library has changed; use another folder"
+            )
         if self._place() != saved["place"]:
             raise checkpoints.unusable(ELSEWHERE)
         try:
@@ -226,6 +242,8 @@ class Run:
         if self.learner is not None:
             self.learner.resume(tensors)
         self._rows, self._by_node = saved["rows"], saved["by_node"]
+        self._history.evaluations = saved.get("node_history", [])
+        self._from_callbacks = saved.get("from_callbacks", [])
 
     def _search_for(self, events_hash: str) -> dict[str, Any]:
         """Format 1 names its place by this hash alone, so the replay goes step by step until it fits."""
@@ -255,6 +273,7 @@ class Run:
             for taken in row.keys() & self._metrics:
                 raise InputError(f"eval.metrics: {name_is_taken(taken)}")
             figures, self._by_node = score_models(learner, models, self._honest)
+            self._history.observe(row["time"], self._by_node)
             stepped = [node.index for node in compress(simulation.nodes, self._honest) if node.step]
             shared = self._scenario.server is not None
             row |= figures | residual_figures(learner, models, stepped, self._scenario.eval.mismatch, shared)
@@ -263,14 +282,8 @@ class Run:
         self._from_callbacks = list(own)
         self._rows.append(row | own)
 
-    def models(self) -> Tensors:
-        """Each node's state_dict, under its name."""
-        assert self.learner is not None
-        return {
-            f"{name}/{key}": tensor.clone()
-            for node, (name, version) in enumerate(zip(self.names, self.simulation.models(), strict=True))
-            for key, tensor in self.learner.module(version, node).state_dict().items()
-        }
+    def models(self) -> FinalModels | None:
+        return self.learner.final_models(self.simulation.models()) if self.learner else None
 
     def _links(self) -> pd.DataFrame:
         tallies = self.store.states.get(("link", LINK_SHARES))
@@ -338,5 +351,11 @@ class Run:
         tables = metrics, nodes, links, classes, recorder.link_history()
         positions = positions_table(simulation.network.graph, recorder.now)
         return RunResult(
-            summary, *tables, resolved(scenario), ages=ages, sawtooth=recorder.sawtooth(), positions=positions
+            summary,
+            *tables,
+            resolved(scenario),
+            ages=ages,
+            sawtooth=recorder.sawtooth(),
+            positions=positions,
+            node_history=self._history.table(),
         )

@@ -22,7 +22,7 @@ from dflsim.results.files import locked, replacing
 from dflsim.results.run import MODELS, TRACE, RunResult
 from dflsim.results.warning_log import logged_warnings
 from dflsim.runner.checkpoint import Checkpoints, save_tensors
-from dflsim.runner.folder import claim, results_so_far
+from dflsim.runner.folder import claim, lengthen, results_so_far, shorter_run, stored_identity
 from dflsim.runner.garbage import Collector
 from dflsim.runner.loop import Run
 from dflsim.runner.summary import changed_versions
@@ -33,6 +33,7 @@ from dflsim.scenario.loading import dump_scenario
 from dflsim.scenario.schema import Scenario
 
 DEVICES = ("auto", "cpu", "cuda")
+MOST_KEPT_BYTES = 2**28
 
 
 def resolve_device(name: str) -> str:
@@ -52,11 +53,17 @@ def run_scenario(
     threads: int | None = None,
     callbacks: Sequence[Callback] = (),
     progress: Callable[[float], None] | None = None,
+    keep_models: bool = False,
 ) -> RunResult:
-    """Runs the scenario, resumes it from `out`, or returns the result that is already there."""
+    """Runs the scenario, resumes it from `out`, or returns the result that is already there.
+
+    With `keep_models`, the result holds a copy of the final models, unless they are large.
+    """
     device = resolve_device(device)
     with Collector() as collector, logged_warnings() as warned, reading_once():
-        return _run(scenario, out, train, device, threads, callbacks, progress, collector, warned)
+        return _run(
+            scenario, out, train, device, threads, callbacks, progress, keep_models, collector, warned
+        )
 
 
 def _run(
@@ -67,6 +74,7 @@ def _run(
     threads: int | None,
     callbacks: Sequence[Callback],
     progress: Callable[[float], None] | None,
+    keep_models: bool,
     collector: Collector,
     warned: list[str],
 ) -> RunResult:
@@ -75,16 +83,20 @@ def _run(
         raise InputError(f"threads: must be 1 or more, not {threads}")
     if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
         raise InputError("callbacks: expected a list of functions, such as callbacks=[measure]")
-    if out is None and (scenario.record.trace or scenario.record.models):
-        raise InputError("record.trace and record.models write files, so the run needs a folder (`out`)")
+    if out is None and (scenario.record.trace or scenario.record.models or scenario.record.state):
+        raise InputError(
+            "record.trace, record.models and record.state write files, so the run needs a folder (`out`)"
+        )
     with ExitStack() as stack:
-        who, earlier = {}, None
+        who, earlier, shorter = {}, None, None
         if out is not None:
             stack.enter_context(locked(out))
             who = identity(scenario, device, train, callbacks)
-            earlier = results_so_far(out, who)
-            if earlier and earlier["status"] != "interrupted":
+            shorter = shorter_run(out, who)
+            earlier = results_so_far(out, shorter or who)
+            if earlier and earlier["status"] != "interrupted" and not shorter:
                 result = RunResult.load(out)
+                result.remember(scenario)
                 result.show_warnings()
                 return result
         if shortage := sizes.shortage(device):
@@ -108,7 +120,8 @@ def _run(
                 warnings.warn(message, ScenarioWarning, stacklevel=1)
         if out is not None:
             witness = Witness(out, scenario, callbacks, who)
-            claim(out, witness.identity, dump_scenario(scenario))
+            # The folder stays the shorter run's until the replay has shown that this one is its sequel.
+            claim(out, stored_identity(out) if shorter else witness.identity, dump_scenario(scenario))
 
         status = "complete"
         with (
@@ -120,6 +133,9 @@ def _run(
                 collector.between_windows()
                 if share is None:
                     continue
+                if shorter and out is not None:
+                    lengthen(out, witness.identity, dump_scenario(scenario))
+                    shorter = None
                 if progress is not None:
                     progress(share)
                 if checkpoints is not None and share < 1 and (checkpoints.due or interrupt.is_set()):
@@ -129,19 +145,28 @@ def _run(
                     status = "interrupted"
                     break
 
+        if shorter and out is not None:
+            lengthen(out, witness.identity, dump_scenario(scenario))
+        keeps_state = scenario.record.state and status == "complete" and not run.diverged
+        if checkpoints is not None and keeps_state:
+            witness.record()
+            run.save(checkpoints, time.perf_counter() - began)
         result = run.result("diverged" if run.diverged else status)
+        keep_models &= 4 * len(set(run.simulation.models())) * run.store.layout.length <= MOST_KEPT_BYTES
+        models = run.models() if keep_models or scenario.record.models else None
+        result.remember(scenario, models if keep_models else None)
         result.warnings = list(warned)
         optional_files = [TRACE] if scenario.record.trace else []
         if out is not None:
             witness.record()
             result.write_tables(out)
-            if scenario.record.models and train:
-                save_tensors(out / MODELS, run.models())
+            if scenario.record.models and models:
+                save_tensors(out / MODELS, models.tensors())
                 optional_files.append(MODELS)
         result.summary["wall_seconds"] = time.perf_counter() - began
         if out is not None:
             result.write_summary(out, optional_files)
-        if checkpoints is not None and status != "interrupted":
+        if checkpoints is not None and status != "interrupted" and not keeps_state:
             checkpoints.discard()
     if interrupt.is_set():
         raise KeyboardInterrupt

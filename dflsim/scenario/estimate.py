@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from dflsim.compute.device import Device
+from dflsim.compute.local_training import TALLY
 from dflsim.compute.scoring import BATCH_ROWS
 from dflsim.config.quantities import MAX_SECONDS, Quantity, draw
 from dflsim.core.machine import total_memory
@@ -200,7 +201,12 @@ def estimate(scenario: Scenario, train: bool) -> Estimate:
         shape,
         size,
         network_bytes=PROCESS_BYTES + nodes * NODE_BYTES + links * (LINK_BYTES + 8 * chunks),
-        fixed_bytes=int(states * model_bytes + 8 * links + train * (data_bytes + 2 * size.shared_bytes)),
+        fixed_bytes=int(
+            states * model_bytes
+            + 8 * links
+            + 8 * TALLY.length * nodes
+            + train * (data_bytes + size.shared_bytes)
+        ),
         call_bytes=call_bytes,
         wave_bytes=int(nodes * max(call_bytes, WORKING_MODELS * (1 + degree) * model_bytes)),
         held=held,

@@ -22,13 +22,15 @@ from dflsim.network.media import Medium, Slotted
 from dflsim.network.settings import DEFAULT_QUEUE, LinkSettings, NodeSettings
 from dflsim.network.topologies import Topology
 from dflsim.network.topologies.changing import Changing
+from dflsim.scenario.clients import with_natural_size
+from dflsim.scenario.longer import obstacles
 
 
 class ServerSettings(Settings):
     """Rounds with a server, in place of `topology` and `duration`."""
 
     clients: int = Field(100, ge=1)
-    """Number of clients."""
+    """Number of clients. Data that come divided among clients set the default."""
     participation: float = Field(0.1, gt=0, le=1)
     """Share of the clients that is sampled each round; at least one is."""
     rounds: int = Field(200, ge=1)
@@ -70,10 +72,14 @@ class RecordSettings(Settings):
     aoi_origins: int | None = Field(None, ge=0)
     """Nodes whose steps are followed for `network_aoi`; 0 turns it off. Default: all of up to 64 nodes,
     and fewer of more, down to 16."""
+    nodes: int = Field(200, ge=0)
+    """Nodes whose scores are followed over time; a sample where there are more."""
     trace: bool = False
     """Write trace.parquet: a row for each message in each aggregation."""
     models: bool = False
     """Write every node's final model to models.safetensors."""
+    state: bool = False
+    """Keep the final checkpoint, so that a longer duration or more rounds can go on from it."""
 
 
 class ComputeSettings(Settings):
@@ -164,6 +170,16 @@ class Scenario(Settings):
             given["model"] = _with_kind(given.get("model", {}), "vector")
         return given
 
+    @model_validator(mode="wrap")
+    @classmethod
+    def _a_node_for_each_client(cls, given: Any, validate: Any) -> Any:
+        sized, derived = with_natural_size(given) if isinstance(given, dict) else (given, None)
+        scenario = validate(sized)
+        if derived:
+            # It stays unset, so that it is worked out again after an override.
+            getattr(scenario, derived[0]).model_fields_set.discard(derived[1])
+        return scenario
+
     @field_validator("channel")
     @classmethod
     def _trace_of_the_topology(cls, channel: Channel, info: ValidationInfo) -> Channel:
@@ -241,6 +257,12 @@ class Scenario(Settings):
             raise ValueError(
                 f"medium {self.medium.kind} has one bandwidth for all; move link.bandwidth to medium"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _can_be_continued(self) -> Self:
+        for obstacle in obstacles(self) if self.record.state else ():
+            raise ValueError(f"record.state: this run could not be continued for longer: {obstacle}")
         return self
 
     @model_validator(mode="after")
