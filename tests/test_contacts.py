@@ -78,7 +78,9 @@ def test_swift_weighs_by_the_current_degrees(met, tmp_path):
     assert trace.groupby("time")["weight"].mean().tolist() == pytest.approx([1 / 2, 1 / 3, 1 / 2])
 
 
-@pytest.mark.parametrize("aggregator", ["choco", {"kind": "soft_dsgd", "weights": "optimal"}])
+@pytest.mark.parametrize(
+    "aggregator", ["choco", "gradient_tracking", {"kind": "soft_dsgd", "weights": "optimal"}]
+)
 def test_methods_that_need_a_fixed_graph_are_refused(aggregator):
     with pytest.raises(dflsim.InputError, match="come and go"):
         simulate(vectors(8) | {"topology": MOVING, "aggregator": aggregator})

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
+import torch
 from naive import air
-from small_runs import PAIR, chunks, simulate
+from small_runs import PAIR, SMALL, chunks, simulate
 
 import dflsim
 from dflsim.measure.traffic import Traffic
@@ -130,9 +131,34 @@ def test_energy_adds_up_airtime_and_steps(medium):
     assert result.summary["energy"] == result.metrics["energy"].iloc[-1] == result.nodes["energy"].sum()
 
 
+class Recurrent(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.cell = torch.nn.LSTM(4, 10, batch_first=True)
+
+    def forward(self, images):
+        return self.cell(images[:, 0])[0][:, -1]
+
+
+@pytest.mark.parametrize(
+    ("model", "products"),
+    # Inputs and an initial state need no gradient, so their products are done twice and the others thrice.
+    [({"hidden": [8]}, 2 * 16 * 8 + 3 * 8 * 10), (Recurrent(), 4 * 2 * 4 * 40 + (2 + 3 * 3) * 10 * 40)],
+)
+def test_a_steps_time_follows_from_the_models_arithmetic(model, products):
+    scenario = SMALL | {"topology": PAIR, "duration": 5, "model": model, "nodes": {"speed": [1e6, 2e6]}}
+    scenario |= {"data": SMALL["data"] | {"partition": "iid"}, "train": {"steps": 3, "batch_size": 40}}
+    nodes = simulate(scenario).nodes
+    # Three batches are one pass over a node's 100 rows.
+    assert nodes["period"].tolist() == pytest.approx([2 * products * 100 / speed for speed in (1e6, 2e6)])
+    assert nodes["activations"].tolist() == (5 // nodes["period"]).tolist()
+
+
 @pytest.mark.parametrize(
     ("scenario", "reason"),
     [
+        (chunks(1) | {"nodes": {"speed": 1e9}}, "no matrix product"),
+        ({"nodes": {"speed": 1e9, "period": 2}}, "not both"),
         ({"server": {}, "medium": "tdma"}, "is for gossip"),
         ({"medium": "csma", "link": {"bandwidth": 1e5}}, "one bandwidth for all"),
         (

@@ -5,8 +5,11 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
 
 from dflsim.core.framing import Layout
+from dflsim.errors import InputError
 from dflsim.learning.calling import outputs_of
 from dflsim.learning.data import DataShape
 from dflsim.learning.flat import FlatModule, build_module, same_values
@@ -45,6 +48,26 @@ def measure_model(model: Model, shape: DataShape, chunk_bytes: int, activations:
     everything = sum(each.nbytes for each in [*flat.module.parameters(), *flat.module.buffers()])
     layout = flat.layout(chunk_bytes)
     return ModelSize(layout, constants, everything - 4 * layout.length, row_bytes)
+
+
+def flops_per_row(model: Model, shape: DataShape) -> float:
+    """Of the matrix products and convolutions in a forward and a backward pass."""
+    module, size = build_module(model, shape, 0).train(), (PROBE_ROWS, *shape.inputs)
+    rows = torch.ones(size, dtype=torch.int64 if shape.integer_inputs else None)
+    # The counter does not see into the CPU's fused kernels for attention and recurrent layers.
+    with (
+        seeded(0, torch.device("cpu")),
+        torch.enable_grad(),
+        torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
+        sdpa_kernel(SDPBackend.MATH),
+        FlopCounterMode(display=False) as counter,
+    ):
+        outputs_of(module, rows, shape).sum().backward()
+    if not counter.get_total_flops():
+        raise InputError(
+            "nodes.speed: the model has no matrix product or convolution to count; set nodes.period"
+        )
+    return counter.get_total_flops() / PROBE_ROWS
 
 
 def _doubtful_buffers(flat: FlatModule) -> dict[str, Tensor]:

@@ -119,6 +119,8 @@ class Audience:
     """Whether a message may go on some out-links and not on others."""
     shared: bool
     """Whether one transmission serves all receivers, so that they cannot be sent different things."""
+    changes: bool
+    """Whether neighbours come and go, so that a node's degrees change."""
 
 
 class Aggregator(Component, family="aggregator"):

@@ -21,6 +21,7 @@ from dflsim.network.graph import Graph
 LOOKAHEAD_CHUNKS = 512
 """Drawing about this many chunks at once hides the cost of a draw when messages are small."""
 
+LOOKAHEAD_GAINS = 256
 DRAWS_PER_EPOCH = 256
 SAMPLES_PER_CONTACT = 8
 """The mean loss of a moving link is estimated from so many distances in each contact."""
@@ -200,6 +201,9 @@ class GilbertElliott(Channel, kind="gilbert_elliott"):
         return states[:chunks]
 
 
+Track = tuple[NDArray[np.float64], list[NDArray[Any]]]
+"""A node's waypoints: their times, then x + iy, and z if there is one."""
+
 Decibels = Annotated[Quantity, Within(-300, 300, "-300 to 300 dB")]
 
 
@@ -247,7 +251,10 @@ class Rayleigh(Channel, kind="rayleigh"):
         decoded = np.zeros(len(links))
         for part in (np.arange(SAMPLES_PER_CONTACT) + 0.5) / SAMPLES_PER_CONTACT:
             times = graph.contacts.starts + part * lengths
-            distance = _distances(graph.motion, graph.sources[links], graph.targets[links], times)
+            ones, others = (
+                graph.motion.positions(ends[links], times) for ends in (graph.sources, graph.targets)
+            )
+            distance = np.linalg.norm(ones - others, axis=1)
             decoded += np.exp(-shortfall[links] * distance**self.path_loss_exponent) / SAMPLES_PER_CONTACT
         return 1 - (1 - loss) * np.bincount(links, decoded * lengths) / np.bincount(links, lengths)
 
@@ -260,9 +267,11 @@ class Rayleigh(Channel, kind="rayleigh"):
     def links(self, graph: Graph, seed: int) -> list[LinkState]:
         links = super().links(graph, seed)
         if graph.motion is not None and self.reference_snr_db is not None:
-            paths = zip(super().mean_loss(graph, seed).tolist(), self._shortfall(graph, seed), strict=True)
-            for link, (loss, shortfall) in zip(links, paths, strict=True):
-                link.memory["path"] = graph.motion, _least_gain(loss), shortfall
+            tracks, losses = _tracks(graph.motion), super().mean_loss(graph, seed).tolist()
+            for link, loss, shortfall in zip(
+                links, losses, self._shortfall(graph, seed).tolist(), strict=True
+            ):
+                link.memory["path"] = tracks[link.source], tracks[link.target], _least_gain(loss), shortfall
         return links
 
     def reads_time(self, link: LinkState) -> bool | None:
@@ -272,14 +281,13 @@ class Rayleigh(Channel, kind="rayleigh"):
         return self._next_gains(link, chunks) >= _least_gain(link.loss)
 
     def arrivals_at(self, link: LinkState, times: NDArray[np.float64]) -> NDArray[np.bool_]:
-        if "path" in link.memory:
-            motion, least, shortfall = link.memory["path"]
-            distances = _distances(motion, link.source, link.target, times)
-            least = least + shortfall * distances**self.path_loss_exponent
-        elif self.coherence_seconds is None:
+        if self.coherence_seconds is None and "path" not in link.memory:
             return super().arrivals_at(link, times)
-        else:
-            least = _least_gain(link.loss)
+        least = _least_gain(link.loss)
+        if "path" in link.memory:
+            one, other, least, shortfall = link.memory["path"]
+            when = times.item(0) if times.item(0) == times.item(-1) else times
+            least += shortfall * _squared_distance(one, other, when) ** (self.path_loss_exponent / 2)
         if self.coherence_seconds is None:
             return self._next_gains(link, len(times)) >= least
         # Each link's fades change at moments of its own.
@@ -287,11 +295,17 @@ class Rayleigh(Channel, kind="rayleigh"):
         return -np.log(uniforms(_key(link), "fades", blocks)) >= least
 
     def _next_gains(self, link: LinkState, chunks: int) -> NDArray[np.float64]:
-        used, gain = link.memory.get("block", (self.coherence, 0.0))
-        blocks = np.arange(used, used + chunks) // self.coherence
-        gains = np.concatenate([[gain], link.rng.standard_exponential(blocks[-1])])
-        link.memory["block"] = (used + chunks - blocks[-1] * self.coherence, gains[-1])
-        return gains[blocks]
+        """A link that is asked for each message on its own still draws for many at once."""
+        gains = link.memory.get("gains", ())
+        if len(gains) < chunks:
+            count = max(chunks - len(gains), LOOKAHEAD_GAINS * ("path" in link.memory))
+            used, gain = link.memory.get("block", (self.coherence, 0.0))
+            blocks = np.arange(used, used + count) // self.coherence
+            fades = np.concatenate([[gain], link.rng.standard_exponential(blocks[-1])])
+            link.memory["block"] = (used + count - blocks[-1] * self.coherence, fades[-1])
+            gains = np.concatenate([gains, fades[blocks]])
+        link.memory["gains"] = gains[chunks:] if len(gains) > chunks else ()
+        return gains[:chunks]
 
 
 def _least_gain(loss: float) -> float:
@@ -299,8 +313,19 @@ def _least_gain(loss: float) -> float:
     return -math.log1p(-loss) if loss < 1 else math.inf
 
 
-def _distances(motion: Motion, ones: Any, others: Any, times: NDArray[np.float64]) -> NDArray[np.float64]:
-    return np.linalg.norm(motion.positions(ones, times) - motion.positions(others, times), axis=-1)
+def _tracks(motion: Motion) -> list[Track]:
+    points = motion.points
+    planes = [points[:, 0] + 1j * points[:, 1], *points[:, 2:].T.copy()]
+    spans = map(slice, motion.firsts, motion.lasts + 1)
+    return [(motion.times[span], [plane[span] for plane in planes]) for span in spans]
+
+
+def _squared_distance(one: Track, other: Track, times: Any) -> Any:
+    """It runs for each message on each link, where `Motion.positions` would cost five times as much."""
+    total = 0.0
+    for own, others in zip(one[1], other[1], strict=True):
+        total += abs(np.interp(times, one[0], own) - np.interp(times, other[0], others)) ** 2
+    return total
 
 
 class Replay(Channel, kind="replay"):

@@ -38,7 +38,8 @@ class Losses:
         if self._timed is False:
             arrived = channel.checked_arrivals(link, channel.lookahead(chunks))
         elif self._timed or link.time_was_read or (found := self._draw_unless_time_is_read(chunks)) is None:
-            arrived = channel.arrivals_at(link, np.broadcast_to(times, self._count + chunks)[self._count :])
+            each = times[self._count :] if isinstance(times, np.ndarray) else np.full(chunks, times, float)
+            arrived = channel.arrivals_at(link, each)
         else:
             arrived = found
         if self._graph_rng is not None:

@@ -30,6 +30,7 @@ class Network:
         medium: Medium,
         link: LinkSettings,
         nodes: NodeSettings,
+        period: np.ndarray,
         seed: int,
         duration: float | None,
     ) -> None:
@@ -49,7 +50,7 @@ class Network:
         self.bandwidth = np.minimum(graph.bandwidth, draw(bandwidth, seed, "link.bandwidth", keys))
 
         keys = np.arange(node_count)
-        self.period = draw(nodes.period, seed, "nodes.period", keys)
+        self.period = period
         self.clock_offset = draw(nodes.clock_offset, seed, "nodes.clock_offset", keys)
         self.clock_drift = draw(nodes.clock_drift, seed, "nodes.clock_drift", keys)
         self.power = (

@@ -1,8 +1,8 @@
 """The `link` and `nodes` sections of a scenario."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from dflsim.components import Settings
 from dflsim.config.quantities import MAX_SECONDS, LinkSeconds, NodeSeconds, Quantity, Within
@@ -11,6 +11,7 @@ from dflsim.network.churn import Churn, UpAndDown
 Bandwidth = Annotated[Quantity, Within(1e-3, 1e30, "above 0 bits per second (null is unlimited)")]
 Offset = Annotated[Quantity, Within(-2 * MAX_SECONDS, 2 * MAX_SECONDS, "within 2e9 seconds", lists=True)]
 Drift = Annotated[Quantity, Within(-0.99, 1, "a ratio from -0.99 to 1 (20 ppm is 2e-5)", lists=True)]
+Flops = Annotated[Quantity, Within(1, 1e30, "1 or more operations per second", lists=True)]
 Watts = Annotated[Quantity, Within(0, 1e9, "0 to 1e9 watts", lists=True)]
 
 DEFAULT_QUEUE = 100
@@ -52,6 +53,8 @@ class NodeSettings(Settings):
 
     period: NodeSeconds = 1.0
     """True seconds that one step's local training takes."""
+    speed: Flops | None = None
+    """In place of `period`: floating-point operations per second, from which a step's time follows."""
     period_variation: float = Field(0.0, ge=0, le=3)
     """Deviation of a step's time over its mean. Times are gamma distributed, so 1 is exponential."""
     clock_offset: Offset = 0.0
@@ -62,3 +65,9 @@ class NodeSettings(Settings):
     """When nodes are down."""
     power: Power | None = None
     """What nodes draw. Without it, energy is not reported."""
+
+    @model_validator(mode="after")
+    def _one_pace(self) -> Self:
+        if self.speed is not None and self.period != 1:
+            raise ValueError("give period or speed, not both; with speed, leave period at its default of 1")
+        return self

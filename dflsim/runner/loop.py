@@ -101,6 +101,11 @@ class Run:
                     "--no-train: which clients have rows, and so take part, depends on labels that are "
                     "not on this machine; fetch the data set, or use data.partition: iid"
                 )
+            if self._samples is None and scenario.nodes.speed:
+                raise InputError(
+                    "--no-train: under nodes.speed, a step's time depends on the node's rows, and so on "
+                    "labels that are not on this machine; fetch the data set, or use data.partition: iid"
+                )
             if follows_coordinates(scenario):
                 self._executor = Executor(self.store, threads, threads.threads)
 

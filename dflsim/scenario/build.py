@@ -12,6 +12,7 @@ from dflsim.network.graph import Graph
 from dflsim.network.media import Slotted
 from dflsim.network.network import Network
 from dflsim.scenario.estimate import estimate
+from dflsim.scenario.pace import periods
 from dflsim.scenario.schema import Scenario
 
 
@@ -32,15 +33,10 @@ def build_network(scenario: Scenario) -> Network:
         if graph.loss_from_trace and isinstance(scenario.channel, Replay):
             # The means of one measurement must not act on top of the replay of another, or of itself.
             graph = replace(graph, loss=np.zeros_like(graph.loss))
+    seed, nodes = scenario.seed, scenario.nodes
+    period = periods(scenario, count, scenario.data.samples(seed, count) if nodes.speed else None)
     return Network(
-        graph,
-        count,
-        scenario.channel,
-        scenario.medium,
-        scenario.link,
-        scenario.nodes,
-        scenario.seed,
-        scenario.duration,
+        graph, count, scenario.channel, scenario.medium, scenario.link, nodes, period, seed, scenario.duration
     )
 
 

@@ -18,6 +18,7 @@ from dflsim.learning.data import DataShape
 from dflsim.learning.sizes import ModelSize, measure_model
 from dflsim.network.churn import UpAndDown
 from dflsim.network.media import Aloha
+from dflsim.scenario import pace
 from dflsim.scenario.schema import Scenario
 
 LIMITS = {
@@ -155,7 +156,7 @@ def estimate(scenario: Scenario, train: bool) -> Estimate:
         _within_limit("slots in a message", framing.chunks * (1 + link.fec) / scenario.medium.probability)
     delay = _sample(link.latency).max() + _sample(link.jitter).max() + airtime
 
-    periods = draw(scenario.nodes.period, scenario.seed, "nodes.period", np.arange(nodes))
+    periods = pace.periods(scenario, nodes)
     duration = server.rounds * (periods.max() + delay) if server else scenario.duration or 0
     steps = server.rounds * server.sample if server else np.floor(duration / periods + 1e-9).sum()
     steps = _within_limit("steps", steps)

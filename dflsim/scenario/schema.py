@@ -233,8 +233,8 @@ class Scenario(Settings):
     @model_validator(mode="after")
     def _method_suits_its_audience(self) -> Self:
         chooses, moves = self.send.kind != "all", self.has_contacts
-        shared = self.medium.shared
-        audience = Audience(skips=chooses or moves, varies=self.send.picks_links or moves, shared=shared)
+        varies, shared = self.send.picks_links or moves, self.medium.shared
+        audience = Audience(skips=chooses or moves, varies=varies, shared=shared, changes=moves)
         if self.server is None and (reason := self.aggregator.objection_to_audience(audience)):
             causes = {
                 f"send {self.send.kind}": chooses,

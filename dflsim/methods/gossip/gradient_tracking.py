@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from dflsim.core.functions import Tensors
+from dflsim.methods.protocol import Audience
 from dflsim.methods.whole import GossipMethod, Messages, Nodes
 
 
@@ -16,6 +17,9 @@ class GradientTracking(GossipMethod, kind="gradient_tracking"):
     keeps = ("given", "got")
     sends = ("model", "given")
     remembers = ("given",)
+
+    def objection_to_audience(self, audience: Audience) -> str | None:
+        return "its one running sum holds equal shares for fixed neighbours" if audience.changes else None
 
     def send(self, state: Tensors, nodes: Nodes) -> Tensors:
         g = nodes.before - nodes.after
