@@ -432,6 +432,20 @@ def test_weight_decay_spares_parameters_that_got_no_gradient(model, train):
     )
 
 
+class AddsTwoParameters(Net):
+    """Autograd gives both the same memory as their gradient."""
+
+    def prepare(self):
+        self.shift, self.offset = nn.Parameter(torch.ones(8)), nn.Parameter(-torch.ones(8))
+
+    def middle(self, hidden):
+        return hidden + (self.shift.view(1, 8) + self.offset.view(1, 8))
+
+
+def test_gradients_that_share_memory_are_decayed_apart():
+    compare(BASE, {"model": AddsTwoParameters, "train.weight_decay": 0.3}, 1e-4)
+
+
 def test_an_instance_keeps_its_hooks():
     torch.manual_seed(0)
     hooked = HooksItsGradients()

@@ -1,15 +1,20 @@
 """SGD, Adam and AdamW as torch.optim defines them, on a matrix with a row for each node."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from dflsim.core import devices
 from dflsim.learning.optimizers import Adam, AdamW
 from dflsim.learning.training import TrainSettings
 
 MOMENTS = ("first moment", "second moment")
+
+MOST_MERGED_COLUMNS = 2**12
+"""On a CPU, copying a wider gradient takes longer than a call of its own."""
 
 
 class Piece(NamedTuple):
@@ -23,9 +28,12 @@ class Piece(NamedTuple):
 
 def merged(pieces: Sequence[Piece]) -> list[Piece]:
     """Joins neighbours, so that a wave's step takes a few calls however many layers the model has."""
+    most = MOST_MERGED_COLUMNS if devices.is_host(pieces[0].gradient.device) else math.inf
     runs: list[list[Piece]] = []
     for piece in pieces:
-        if runs and runs[-1][-1].columns.stop == piece.columns.start:
+        last = runs[-1][-1] if runs else piece
+        widest = max(last.gradient.shape[1], piece.gradient.shape[1])
+        if runs and last.columns.stop == piece.columns.start and widest <= most:
             runs[-1].append(piece)
         else:
             runs.append([piece])
@@ -33,6 +41,8 @@ def merged(pieces: Sequence[Piece]) -> list[Piece]:
         Piece(
             slice(run[0].columns.start, run[-1].columns.stop), torch.cat([each.gradient for each in run], 1)
         )
+        if len(run) > 1
+        else run[0]._replace(gradient=run[0].gradient.contiguous())
         for run in runs
     ]
 

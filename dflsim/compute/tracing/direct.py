@@ -75,8 +75,14 @@ def run_module(
             at: each.grad for at, each in enumerate(flat.parameters.values()) if each.grad is not None
         }
         # Embeddings may give sparse gradients.
-        flattened = [each.to_dense().reshape(-1) for each in gradients.values()]
+        flattened = _apart([each.to_dense().reshape(-1) for each in gradients.values()])
         return Result([*flattened, value.detach()], tuple(gradients))
+
+
+def _apart(gradients: list[Tensor]) -> list[Tensor]:
+    """Autograd can give two parameters views of one gradient, and the optimizers overwrite gradients."""
+    places = [each.untyped_storage().data_ptr() for each in gradients]
+    return [each.clone() if places[at] in places[:at] else each for at, each in enumerate(gradients)]
 
 
 @contextmanager

@@ -143,7 +143,7 @@ def _view(tensor: Tensor) -> Any:
 
 
 class _Recorder(TorchDispatchMode):
-    """Tensors are known by the memory that they view. All are kept alive, so no address is used twice."""
+    """Tensors are known by the memory that they view. All memory is kept, so no address is used twice."""
 
     def __init__(self, inputs: Sequence[Tensor], for_replay: bool) -> None:
         super().__init__()
@@ -157,7 +157,8 @@ class _Recorder(TorchDispatchMode):
         self._views: dict[int, dict[Any, fx.Node]] = defaultdict(dict)
         """For each block of memory, the first node of each view of it."""
         self._nodes: dict[Any, fx.Node] = {}
-        self._alive: dict[int, Tensor] = {}
+        self._alive: dict[int, torch.UntypedStorage] = {}
+        """Holding the tensors instead would make autograd copy each gradient."""
         self._constant_memory: set[int] = set()
         self._device = inputs[0].device
         for position, tensor in enumerate(inputs):
@@ -170,7 +171,7 @@ class _Recorder(TorchDispatchMode):
 
     def bytes(self) -> int:
         made = self._alive.keys() - self._constant_memory
-        return sum(self._alive[memory].untyped_storage().nbytes() for memory in made)
+        return sum(self._alive[memory].nbytes() for memory in made)
 
     def allow_reading(self, arguments: Any, only_reads: bool = True) -> None:
         """Values that are the same at every call, such as a causal mask's, may steer the function."""
@@ -178,7 +179,7 @@ class _Recorder(TorchDispatchMode):
             raise UntraceableError("what it does depends on a tensor's values")
 
     def _know(self, tensor: Tensor, node: fx.Node) -> fx.Node:
-        self._nodes[_view(tensor)], self._alive[_memory(tensor)] = node, tensor
+        self._nodes[_view(tensor)], self._alive[_memory(tensor)] = node, tensor.untyped_storage()
         self._views[_memory(tensor)].setdefault(_view(tensor), node)
         node.meta["example"] = Example(tensor.shape, tensor.dtype, _is_dense(tensor))
         return node
