@@ -28,7 +28,9 @@ def briefly(scenario, model=None):
     small = {
         "data.dataset": SMALL_DATA,
         "data.partition": "iid",
+        "data.validation": 0,
         "train.steps": 1,
+        "train.epochs": None,
         "train.batch_size": 2,
         "eval.every": 1,
     }
@@ -46,9 +48,7 @@ def test_it_is_valid_and_runs(name):
         briefly(scenario, "linear")
 
 
-@pytest.mark.parametrize(
-    "name", ["dflaa/emnist", "dflaa/cifar10", "sapef/cifar10", "sapef/cifar100", "sapef/femnist"]
-)
+@pytest.mark.parametrize("name", ["dflaa/emnist", "dflaa/cifar10", "sapef/cifar10", "sapef/cifar100"])
 def test_the_papers_models_run_and_move_to_fashion_mnist(name):
     scenario = cells_of(name, {"seed": 0, "data.dataset": "fashion_mnist"})[0]
     assert scenario.data.dataset.kind == "fashion_mnist"

@@ -47,7 +47,9 @@ def test_parameter_counts(model, shape, parameters):
         assert sum(each.numel() for each in build(model, shape).parameters()) == parameters
 
 
-@pytest.mark.parametrize("model", ["linear", {"norm": "batch"}, "lenet", "dflaa_cnn", "resnet9", "resnet18"])
+@pytest.mark.parametrize(
+    "model", ["linear", {"norm": "batch"}, "lenet", "leaf_cnn", "dflaa_cnn", "resnet9", "resnet18"]
+)
 @pytest.mark.parametrize("inputs", [(1, 8, 8), (2, 17, 28)])
 def test_models_adapt_to_the_input_and_use_every_parameter(model, inputs):
     module = build(model, DataShape(inputs, 7, 1, 1))

@@ -1,4 +1,4 @@
-# SA-PEF: the methods on FEMNIST, with a writer for each client. The steps are 5 epochs of a mean client.
+# SA-PEF: the methods on FEMNIST, with a writer for each client.
 extends: methods.yaml
 server: {clients: 200}
 data:
@@ -8,7 +8,8 @@ data:
 model: leaf_cnn
 train:
   lr: 0.01
-  steps: 28
+  steps: null
+  epochs: 5
   batch_size: 32
   weight_decay: 1e-4
   schedule: {final_lr: 0.001}
