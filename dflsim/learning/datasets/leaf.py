@@ -99,7 +99,7 @@ def _read(path: Path) -> Users:
     for name, (x, y) in rows.items():
         if not len(x) == len(y) == counts.get(name, len(x)):
             raise InputError(
-                f"user '{name}' has {len(x)} x, {len(y)} y and num_samples {counts.get(name, 'unset')}"
+                f"user '{name}' has {len(x)} x, {len(y)} y and num_samples {counts.get(name, 'unset')!r}"
             )
     return {name: (_inputs(name, x), as_array(f"y of '{name}'", y)) for name, (x, y) in rows.items() if x}
 
