@@ -18,6 +18,7 @@ SIZES: dict[str, tuple[str, dict[str, Any]]] = {
 GOSSIP_METHODS = (
     *("dflaa", "balanced", "soft_dsgd", "fixed_mix", "ad_psgd", "fedavg", "local", "swift"),
     *("push_sum", "push_sum_scaled", "robust_push_sum", "median", "trimmed_mean", "clipped_gossip"),
+    *("krum", "diloco", "gradient_tracking"),
 )
 
 
@@ -53,7 +54,11 @@ def features(scenario: Scenario, trace_path: str) -> dict[str, dict[str, Any]]:
         "trace": {"record.trace": True},
         **{name: {"compression": name} for name in ("topk", "randk")},
         **{f"choco, {name}": {"aggregator": "choco", "compression": name} for name in ("sign", "qsgd")},
-        **{f"server {name}": {**rounds, "aggregator": name} for name in ("fedavg", "scaffold")},
+        **{
+            f"server {name}": {**rounds, "aggregator": name}
+            for name in ("fedavg", "scaffold", "fedadam", "median")
+        },
+        "server fedavg, powersgd": {**rounds, "aggregator": "fedavg", "compression": "powersgd"},
         **{
             f"server {name}, topk": {**rounds, "aggregator": name, "compression": topk}
             for name in ("fedavg", "cser", "scafcom")

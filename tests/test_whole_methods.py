@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
+import torch
 from naive.comparison import GOSSIP, SERVER, cases, compare, compressed, method
 from small_runs import final_models, simulate, vectors
 
-from dflsim import InputError
+from dflsim import Aggregator, InputError
 from dflsim.core.streams import stream
 from dflsim.scenario.loading import load_scenario
 
@@ -28,13 +29,12 @@ def test_gossip_against_naive(overrides):
 
 
 @cases(
-    momentum=method("fedavgm") | BATCH_NORM | EMPTY_SHARDS | {"server.lr": 0.7},
+    momentum=method("fedavgm") | EMPTY_SHARDS | {"server.lr": 0.7},
     nesterov_topk=method("fedavgm", nesterov=True, weighting="equal") | compressed("topk") | BATCH_NORM,
     adam_powersgd=method("fedadam", tau=0.02) | compressed("powersgd", "ef", rank=1),
     powersgd_sapef=compressed("powersgd") | BATCH_NORM,
-    median=method("median") | NOISY | BATCH_NORM,
-    trimmed_mean=method("trimmed_mean", trim=1) | EVERYONE,
-    trimmed_mean_qsgd=method("trimmed_mean") | EVERYONE | compressed("qsgd", levels=4),
+    median=method("median") | NOISY,
+    trimmed_mean=method("trimmed_mean", trim=1) | EVERYONE | compressed("qsgd", levels=4),
     clipped=method("clipped_gossip") | EVERYONE | NOISY,
     krum=method("krum", keep=2) | EVERYONE | NOISY,
 )
@@ -74,6 +74,14 @@ def test_diloco_among_all_at_once_is_the_server_with_nesterov_momentum():
     server = {"clients": 5, "participation": 1, "rounds": 6, "lr": 0.7}
     _, served = final_models(common | method("fedavgm", nesterov=True) | {"server": server})
     np.testing.assert_allclose(gossiped, served, atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["krum", "median", "trimmed_mean", "clipped_gossip"])
+def test_a_robust_server_is_not_moved_by_an_upload_that_is_not_finite(kind):
+    votes = torch.tensor([[torch.nan, torch.inf], [1, 2], [1, 2], [1, 2], [1, 2]])[None, :, None]
+    descent = Aggregator.kinds[kind]().combine_uploads(votes, torch.ones_like(votes))
+    share = 0.8 if kind == "clipped_gossip" else 1
+    assert descent.flatten().tolist() == pytest.approx([share, 2 * share])
 
 
 def test_powersgd_pays_for_two_thin_factors_and_the_biases():

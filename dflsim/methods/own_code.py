@@ -1,10 +1,13 @@
 """Calls a user's function on a wave, and stops the run at a mistake that would otherwise go unseen."""
 
+import difflib
+import inspect
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
+from pydantic import ValidationError
 from torch import Tensor
 
 from dflsim.core.noise import Noise
@@ -34,6 +37,25 @@ def call(family: str, hook: Callable[..., Any], *arguments: Any, also_alone: boo
     return result
 
 
+def refuse_misnamed_hooks(kind: type, names: Sequence[str]) -> None:
+    """Refuses a function that is named like one of `names`, but overrides nothing.
+
+    It would never be called, and the default hook would silently run in its place.
+    """
+    ours = [each for each in kind.__mro__ if each.__module__.startswith("dflsim.")]
+    inherited = {name for each in ours for name in dir(each)}
+    for name in sorted(set(dir(kind)) - inherited):
+        if name[0] != "_" and inspect.isfunction(getattr(kind, name, None)) and _resembles(name, names):
+            hooks = ", ".join(each for each in names if each in inherited)
+            raise ValueError(f"{name}() is not one of the hooks {hooks}; rename it, or start its name with _")
+
+
+def _resembles(name: str, hooks: Sequence[str]) -> bool:
+    return any(sorted(name) == sorted(hook) for hook in hooks) or bool(
+        difflib.get_close_matches(name, hooks, 1, 0.85)
+    )
+
+
 def is_due(noise: Noise) -> bool:
     """Whether to check a wave `also_alone`. Steps 1, 2, 4, 8 and so on cost next to nothing."""
     return len(noise.given) > 1 and noise.given[-1].step.bit_count() == 1
@@ -50,14 +72,15 @@ def _explained(family: str, hook: Callable[..., Any], arguments: Any) -> Any:
     """These are the errors that PyTorch raises for a wrong shape or type."""
     try:
         return hook(*arguments)
-    except (RuntimeError, IndexError, TypeError, AttributeError) as error:
+    except (RuntimeError, IndexError, TypeError, AttributeError, ValidationError) as error:
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame for frame in frames[1:] if frame.filename == frames[1].filename]
         place = f" at {own[-1].filename}, line {own[-1].lineno}" if own else ""
         cause = str(error).strip().partition("\n")[0]
-        raise InputError(
-            f"{family}: {hook.__name__}() failed{place}: {type(error).__name__}: {cause}"
-        ) from error
+        cause = f"{type(error).__name__}: {cause}"
+        if isinstance(error, ValidationError) and error.errors()[0]["type"] == "frozen_instance":
+            cause = "one object serves every node, so it cannot change; use `state`"
+        raise InputError(f"{family}: {hook.__name__}() failed{place}: {cause}") from error
 
 
 def _tensors(value: Any) -> Iterator[Tensor]:

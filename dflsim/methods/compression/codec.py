@@ -3,9 +3,10 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import torch
+from pydantic import model_validator
 from torch import Tensor
 
 from dflsim.core.framing import Framing, Layout, Section
@@ -21,6 +22,13 @@ Shape = tuple[int, ...]
 
 class Codec(Compressor):
     """Define `sections` and `code`. Every tensor has a row for each node."""
+
+    @model_validator(mode="after")
+    def _hooks_are_named_rightly(self) -> Self:
+        own_code.refuse_misnamed_hooks(type(self), ("layers", "sections", "keeps", "code", "decodable"))
+        if type(self).sections is Codec.sections or type(self).code is Codec.code:
+            raise ValueError("a dflsim.Codec must define sections() and code()")
+        return self
 
     def layers(self, shapes: Sequence[Shape]) -> Sequence[Shape]:
         """The shapes that the parameters are cut into, by default those of their own tensors."""

@@ -9,7 +9,7 @@ from pydantic import Field
 from torch import Tensor
 
 from dflsim.methods.compression import Compressor, Sparsifier
-from dflsim.methods.gossip.robust import RobustRule
+from dflsim.methods.gossip.robust import LARGEST, RobustRule
 from dflsim.network.graph import Graph
 
 
@@ -28,16 +28,11 @@ class Krum(RobustRule, kind="krum"):
         return self._best(votes, arrived, otherwise=torch.zeros_like(votes[:, 0]))
 
     def _best(self, votes: Tensor, arrived: Tensor, otherwise: Tensor) -> Tensor:
-        n, votes = votes.shape[1], votes.where(arrived > 0, 0)
+        n, votes = votes.shape[1], (votes * arrived).nan_to_num_(LARGEST)
         f = max(0, (n - 3) // 2) if self.attackers is None else self.attackers
-        # Entries at which all votes are zero, such as padding, would make a pair look closer than it is.
-        counted = arrived * votes.any(1, keepdim=True)
-        distances = torch.stack([_distances(votes, counted, j) for j in range(n)], 1)
-        distances.nan_to_num_(math.inf, math.inf).diagonal(0, 1, 2).fill_(math.inf)
-        scores = distances.sort().values[:, :, : max(1, n - f - 2)].sum(2)
-        ranks = scores.argsort(stable=True).argsort()
-        chosen = (ranks < self.keep)[:, :, None, None] & (arrived > 0)
-        return (votes.where(chosen, 0).sum(1) / chosen.sum(1)).where(chosen.any(1), otherwise)
+        scores = _distances(votes, arrived).sort().values[:, :, : max(1, n - f - 2)].sum(2)
+        chosen = arrived * (scores.argsort(stable=True).argsort() < self.keep)[:, :, None, None]
+        return (votes.mul_(chosen).sum(1) / chosen.sum(1)).where(chosen.sum(1) > 0, otherwise)
 
     def objection(self, compressor: Compressor, with_server: bool) -> str | None:
         if isinstance(compressor, Sparsifier):
@@ -51,7 +46,13 @@ class Krum(RobustRule, kind="krum"):
         return []
 
 
-def _distances(votes: Tensor, counted: Tensor, j: int) -> Tensor:
-    """Each vote's mean squared difference from vote j, over the entries that both have."""
-    both = counted * counted[:, j, None]
-    return (votes - votes[:, j, None]).square_().mul_(both).sum((2, 3)) / both.sum((2, 3))
+def _distances(votes: Tensor, arrived: Tensor) -> Tensor:
+    """Each pair's mean squared difference over the entries that both have, and infinity on the diagonal."""
+    # Entries at which all votes are zero, such as padding, would make a pair look closer than it is.
+    in_use = votes.abs().amax(1, keepdim=True).sign_().sum_to_size(arrived[:, :1].shape)
+    distances = votes.new_full((len(votes), votes.shape[1], votes.shape[1]), math.inf)
+    for j in range(1, votes.shape[1]):
+        both = arrived[:, :j] * arrived[:, j, None]
+        squares = (votes[:, :j] - votes[:, j, None]).square_().sum_to_size(both.shape)
+        distances[:, j, :j] = distances[:, :j, j] = (squares * both).sum((2, 3)) / (in_use * both).sum((2, 3))
+    return distances.nan_to_num_(math.inf, math.inf)

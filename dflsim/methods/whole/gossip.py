@@ -22,7 +22,7 @@ from dflsim.methods.headers import header_of
 from dflsim.methods.inbox import Inbox, Queue
 from dflsim.methods.protocol import Agent, Setup
 from dflsim.methods.whole.method import Hooks, Nodes, WholeMethod, lengths_of, vectors_of
-from dflsim.methods.whole.vectors import Messages
+from dflsim.methods.whole.vectors import Messages, over_entries
 
 
 class GossipMethod(WholeMethod, InboxRule):
@@ -108,7 +108,13 @@ class _Steps(Hooks):
         return changed, inbox.with_statistics(combined, trained, own_weight=1)
 
     def _fill(self, _: Tensors, earlier: Tensor, newest: Arrivals) -> tuple[Tensors, list[Tensor]]:
-        return {}, [newest.values.where(newest.arrived > 0, earlier)]
+        filled = newest.values.clone()
+        for columns in map(self._vectors.columns_of_chunks, self.method.remembers):
+            # At weights of 0 and 1 this is exact, and on a CPU several times as fast as `where`.
+            filled[:, columns].lerp_(
+                earlier[:, columns], over_entries(self.framing, 1 - newest.chunks, columns)
+            )
+        return {}, [filled]
 
     def _forge(self, _: Tensors, sent: Tensor, forged: Tensor) -> tuple[Tensors, list[Tensor]]:
         return {}, [torch.cat([forged, sent[:, self.layout.length :]], 1)]

@@ -5,9 +5,10 @@ from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
 from operator import attrgetter
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import torch.nn.functional as F
+from pydantic import model_validator
 from torch import Tensor
 
 from dflsim.core.framing import Form, Layout
@@ -23,6 +24,20 @@ from dflsim.methods.protocol import Aggregator
 from dflsim.methods.whole.vectors import Vectors
 
 DECLARATIONS = ("keeps", "sends", "uploads", "server_keeps")
+HOOKS = (
+    "lengths",
+    "start",
+    "correction",
+    "send",
+    "header",
+    "weigh",
+    "combine",
+    "upload",
+    "weight",
+    "descent",
+)
+OTHER_HOOKS = ("publish", "receive", "aggregate", "combine_wave")
+"""Those of agents and of value rules."""
 FACTS = ("lr", "step", "progress", "samples", "in_degree", "out_degree", "fan_out")
 _facts_of = attrgetter(*FACTS)
 
@@ -65,6 +80,11 @@ class WholeMethod(Aggregator):
 
     keeps: ClassVar[tuple[str, ...]] = ()
     """The vectors that each node keeps. They start at zero, and are checkpointed."""
+
+    @model_validator(mode="after")
+    def _hooks_are_named_rightly(self) -> Self:
+        own_code.refuse_misnamed_hooks(type(self), [*HOOKS, *OTHER_HOOKS])
+        return self
 
     def lengths(self, shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:
         """The length of each named vector that is not as long as the parameters, which have these shapes."""

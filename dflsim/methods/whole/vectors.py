@@ -26,7 +26,7 @@ class Vectors:
         beside = [Section(lengths[name]) for name in others]
         self.framing = Framing([Section(layout.length)], layout.chunk_bytes, beside=beside)
         starts = accumulate([lengths[name] for name in others], initial=layout.length)
-        self.columns = Named(declared_in, {self.first: slice(layout.parameters)})
+        self.columns = Named(declared_in, {self.first: slice(0, layout.parameters)})
         self.columns.update(
             {name: slice(at, at + lengths[name]) for name, at in zip(others, starts, strict=False)}
         )
@@ -36,6 +36,10 @@ class Vectors:
         """The mask of a vector's chunks."""
         chunks = self.framing.sections[list(self.columns.values()).index(self.columns[name])][0]
         return (1 << chunks.stop) - (1 << chunks.start)
+
+    def columns_of_chunks(self, name: str) -> slice:
+        """All that a vector's chunks hold, which for the first includes the statistics."""
+        return slice(0, self._layout.length) if name == self.first else self.columns[name]
 
     def checked(self, vectors: Any, rows: int, hook: str) -> Iterator[Tensor]:
         """What a method's hook has returned, in order."""
@@ -49,6 +53,8 @@ class Vectors:
 
     def packed(self, first: Tensor, models: Tensor, others: list[Tensor]) -> Tensor:
         """The statistics are those of `models`."""
+        if not others and not self._layout.statistics:
+            return first
         return torch.cat([first, models[:, self.statistics], *others], 1)
 
     def unpacked(self, packed: Tensor) -> Tensors:
@@ -69,6 +75,9 @@ class Messages:
     def __len__(self) -> int:
         return len(self.receivers)
 
+    def __iter__(self) -> Iterator[None]:
+        raise TypeError("the inbox holds a whole wave's messages as tensors; use values(name) or mean(name)")
+
     def last_row(self) -> "Messages":
         """Those of the wave's last receiver."""
         arrivals = self._arrivals
@@ -78,11 +87,11 @@ class Messages:
 
     def values(self, name: str) -> Tensor:
         """Each message's vector, with zeros where nothing arrived."""
-        return self._values(self._vectors.columns[name])
+        return self._values[:, self._vectors.columns[name]].where(self.arrived(name) > 0, 0)
 
     def arrived(self, name: str) -> Tensor:
         """1 for each entry that arrived, and 0 for the others."""
-        return self._spread[1][:, self._vectors.columns[name]].clone()
+        return self._by_entry(self._marks, self._vectors.columns[name]).clone()
 
     def by_receiver(self, rows: Tensor) -> Tensor:
         """Adds up a tensor that has a row for each message into one that has a row for each receiver."""
@@ -90,7 +99,7 @@ class Messages:
 
     def sum(self, name: str) -> Tensor:
         """The plain sum of what arrived."""
-        return self.by_receiver(self.values(name))
+        return self._summed(self._marks, self._vectors.columns[name])
 
     def mean(self, name: str, own: Tensor | None = None) -> Tensor:
         """Each entry's weighted mean over the messages that have it, and `own` at weight 1. Of none, 0.
@@ -110,21 +119,52 @@ class Messages:
         return torch.cat([parameters, _mean(sums + own_weight * own, weights + own_weight, own)], 1)
 
     @cached_property
-    def _spread(self) -> tuple[Tensor, Tensor]:
-        """The values and whether they arrived, at their coordinates."""
-        values, arrived, indices = self._arrivals.values, self._arrivals.arrived, self._arrivals.indices
-        if indices is None:
-            return values, arrived
-        zeros = values.new_zeros(len(values), self._vectors.framing.form.length)
-        return zeros.scatter(1, indices, values), zeros.scatter(1, indices, arrived)
+    def _by_chunk(self) -> bool:
+        """Whether each chunk holds a fixed run of values, which spares most work on single entries."""
+        framing = self._arrivals.framing
+        return not framing.sparse and framing.decodable is None
 
-    def _values(self, columns: slice) -> Tensor:
-        values, arrived = self._spread
-        return values[:, columns].where(arrived[:, columns] > 0, 0)
+    def _spread(self, entries: Tensor) -> Tensor:
+        """Puts a sparse message's entries at their coordinates."""
+        if (indices := self._arrivals.indices) is None:
+            return entries
+        return entries.new_zeros(len(entries), self._vectors.framing.form.length).scatter_(
+            1, indices, entries
+        )
+
+    @cached_property
+    def _values(self) -> Tensor:
+        return self._spread(self._arrivals.values)
+
+    @cached_property
+    def _marks(self) -> Tensor:
+        """1 for what arrived, by chunk if possible and otherwise by coordinate."""
+        return self._arrivals.chunks if self._by_chunk else self._spread(self._arrivals.arrived)
+
+    def _by_entry(self, numbers: Tensor, columns: slice) -> Tensor:
+        """From the form of `_marks` to a number for each of these columns."""
+        return (
+            over_entries(self._arrivals.framing, numbers, columns) if self._by_chunk else numbers[:, columns]
+        )
+
+    def _summed(self, weights: Tensor, columns: slice) -> Tensor:
+        return self.by_receiver(self._values[:, columns] * self._by_entry(weights, columns))
 
     def _weighted(self, columns: slice) -> tuple[Tensor, Tensor]:
-        weights = self._spread[1][:, columns] * self.weights
-        return self.by_receiver(self._values(columns).mul_(weights)), self.by_receiver(weights)
+        """The weighted sums, and the sums of their weights."""
+        weights = self._marks * self.weights
+        return self._summed(weights, columns), self._by_entry(self.by_receiver(weights), columns)
+
+
+def over_entries(framing: Framing, by_chunk: Tensor, columns: slice) -> Tensor:
+    """Repeats each chunk's number over its entries, for columns that lie in one section."""
+    start, sections = columns.start, iter(framing.sections)
+    while start >= (section := next(sections))[2]:
+        start -= section[2]
+    chunks, capacity, _ = section
+    first, skipped = divmod(start, capacity)
+    entries = by_chunk[:, chunks][:, first:, None].expand(-1, -1, capacity).flatten(1)
+    return entries[:, skipped : skipped + columns.stop - columns.start]
 
 
 def _mean(sums: Tensor, weights: Tensor, otherwise: Any) -> Tensor:
