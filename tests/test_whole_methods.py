@@ -94,6 +94,10 @@ def test_powersgd_pays_for_two_thin_factors_and_the_biases():
     ("scenario", "reason"),
     [
         (method("gradient_tracking") | compressed("topk"), "whole vectors"),
+        (
+            method("gradient_tracking") | {"topology": {"kind": "mobile", "range": 50}},
+            "fixed set of neighbours",
+        ),
         (method("krum") | compressed("topk"), "too few coordinates in common"),
         (method("median") | compressed("topk") | {"server": {}}, "the only vote"),
         (method("cser") | compressed("powersgd") | {"server": {}}, "no place for a compressor's own state"),

@@ -4,6 +4,7 @@ from torch import Tensor
 
 from dflsim.core.functions import Tensors
 from dflsim.methods.protocol import Audience
+from dflsim.methods.protocol import Audience
 from dflsim.methods.whole import GossipMethod, Messages, Nodes
 
 
@@ -30,3 +31,6 @@ class GradientTracking(GossipMethod, kind="gradient_tracking"):
     def combine(self, state: Tensors, nodes: Nodes, inbox: Messages) -> Tensor:
         state["got"] = inbox.sum("given")
         return inbox.mean("model", nodes.sent["model"])
+
+    def objection_to_audience(self, audience: Audience) -> str | None:
+        return "its running sum of shares is for a fixed set of neighbours" if audience.changes else None
