@@ -58,15 +58,38 @@ def test_reuse_makes_up_for_lost_messages_of_one_chunk():
     assert weights == pytest.approx([0.25] * 3, abs=0.004)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_balanced_halves_the_bias_under_unequal_speeds_and_links(seed):
+def plain_and_balanced(overrides):
     unequal = {"topology.nodes": 12, "channel.loss": {"uniform": [0.05, 0.8]}, "channel.chunk_bytes": 200}
-    unequal |= {"nodes.period": {"choice": [0.25, 1, 4]}, "duration": 100, "seed": seed}
-    plain, balanced = (
-        dflsim.run({"aggregator": kind}, overrides=unequal, train=False).summary["bias"]
-        for kind in ("dflaa", "balanced")
-    )
-    assert balanced < plain / 2
+    unequal |= {"nodes.period": {"choice": [0.25, 1, 4]}, "duration": 100} | overrides
+    kinds = "dflaa", "balanced"
+    return [dflsim.run({"aggregator": kind}, overrides=unequal, train=False).summary for kind in kinds]
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        *({"seed": seed} for seed in range(3)),
+        {"topology.nodes": 60, "nodes.period": 1, "duration": 60},
+        compressed("randk") | {"model": "linear"},
+    ],
+    ids=str,
+)
+def test_balanced_halves_the_bias_under_unequal_speeds_and_links(overrides):
+    plain, balanced = plain_and_balanced(overrides)
+    assert balanced["bias"] < plain["bias"] / 2
+
+
+def test_balanced_is_dflaa_on_a_ring():
+    plain, balanced = plain_and_balanced({"topology.kind": "ring", "duration": 30})
+    assert balanced["bias"] == pytest.approx(plain["bias"])
+
+
+@pytest.mark.parametrize(("nodes", "extra"), [(32, 128), (33, 0)])
+def test_balanced_pays_for_provenance_where_it_sends_it(nodes, extra):
+    keys = {"topology.kind": "ring", "topology.nodes": nodes, "channel.loss": 0, "duration": 4}
+    plain, balanced = plain_and_balanced(keys)
+    for name in ("bytes_sent", "bytes_delivered"):
+        assert balanced[name] == plain[name] + extra * plain["activations"]
 
 
 def test_tau_has_no_effect_at_in_degree_one():
@@ -202,7 +225,7 @@ def test_choco_drifts_under_loss():
         (method("push_sum") | compressed("topk"), "must add up whole"),
         (method("robust_push_sum") | compressed("randk"), "must add up whole"),
         (method("swift") | compressed("topk"), "caches of whole models"),
-        (method("balanced") | compressed("topk"), "whole models"),
+        (method("balanced") | compressed("sign"), "replicas"),
         (method("dflaa") | compressed("sign"), "choco"),
         (method("median") | compressed("qsgd"), "choco"),
         (method("fedavg") | compressed("sign"), "choco"),

@@ -5,6 +5,7 @@ costs nanoseconds, and whole windows of them become arrays at once.
 """
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -83,6 +84,13 @@ class Framing:
         self.form = Form(int(self.entries.sum()), sparse)
         self.decodable: Callable[[Any], Any] | None = None
         """From the entries that arrived to the values that are known, where a message is a code for those."""
+
+    def carrying(self, size: int) -> "Framing":
+        """The same chunks, with so many more bytes spread evenly over them."""
+        larger = copy(self)
+        larger.sizes = self.sizes + np.diff(np.arange(self.chunks + 1) * size // self.chunks)
+        larger.size += size
+        return larger
 
 
 @dataclass(frozen=True)

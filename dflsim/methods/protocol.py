@@ -18,6 +18,7 @@ from dflsim.methods.compression import Compressor, Feedback
 from dflsim.methods.compression.feedback import NoFeedback
 from dflsim.methods.inbox import Inbox
 from dflsim.network.graph import Graph
+from dflsim.network.topologies import Topology
 
 SERVER = 0
 """The owner of the server's state, in the scope "server"."""
@@ -147,6 +148,10 @@ class Aggregator(Component, family="aggregator"):
     def framing(self, compressor: Compressor, layout: Layout, with_server: bool) -> Framing:
         """How its messages are cut into chunks."""
         return compressor.framing(layout)
+
+    def extra_bytes(self, framing: Framing, topology: Topology) -> int:
+        """What a message in gossip pays for a header that grows with the network."""
+        return 0
 
     def objection(self, compressor: Compressor, with_server: bool) -> str | None:
         """Why the method has no meaning with this compressor, if it has none."""

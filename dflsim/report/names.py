@@ -192,7 +192,7 @@ NEEDS = {
     "accuracy": "it needs training, on a task with classes",
     "loss": "it needs training",
     "consensus_distance": "it needs training",
-    "bias": "it needs linear mixing of dense messages, local updates, and record.influence_chunks above 0",
+    "bias": "it needs linear mixing, local updates, and record.influence_chunks above 0",
     "chunk_aoi": f"it needs links, and {UNTRAINED}",
     "chunk_aoi_p50": "it needs links and, for sparse messages, record.aoi_thresholds",
     "network_aoi": "it needs gossip, and record.aoi_origins above 0",

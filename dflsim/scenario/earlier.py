@@ -17,7 +17,10 @@ def _weighting(scenario: dict[str, Any]) -> str:
     return "equal" if scenario["server"] else "samples"
 
 
-MEANT: dict[str, Callable[[dict[str, Any]], Any]] = {"aggregator[fedavg].weighting": _weighting}
+MEANT: dict[str, Callable[[dict[str, Any]], Any]] = {
+    "aggregator[fedavg].weighting": _weighting,
+    "aggregator[balanced].aoi": lambda _: True,
+}
 """The value that a key had before it existed, given the stored scenario. A kind is in brackets."""
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from dflsim.methods.gossip.balanced import Balanced
 from dflsim.scenario.schema import Scenario
 
 _PLAIN_LINKS = re.compile(rb"source,target(,(loss|latency|bandwidth))*(\r?\n[\w-]+,[\w-]+(,[\d.e+-]+)*)*\s*")
@@ -46,6 +47,10 @@ FIXES: dict[str, Fix] = {
         "a file is read by its format, with every column accounted for", _reads_an_unusual_table
     ),
     "all arrays": Fix("arrays of clients and of validation rows are used", _has_further_arrays),
+    "offers": Fix(
+        "balanced weighs by offers, and pays for its provenance",
+        lambda scenario, _: isinstance(scenario.aggregator, Balanced),
+    ),
 }
 """A run stores the names of the fixes that apply to it, so a name must never change or be used again."""
 

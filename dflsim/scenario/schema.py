@@ -151,7 +151,9 @@ class Scenario(Settings):
         return self.link.queue if isinstance(self.link.queue, int) else None
 
     def framing(self, layout: Layout) -> Framing:
-        return self.aggregator.framing(self.compression, layout, self.server is not None)
+        framing = self.aggregator.framing(self.compression, layout, self.server is not None)
+        extra = self.aggregator.extra_bytes(framing, self.topology) if self.topology else 0
+        return framing.carrying(extra) if extra else framing
 
     @model_validator(mode="before")
     @classmethod

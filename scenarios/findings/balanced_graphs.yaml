@@ -3,11 +3,10 @@ extends: balanced.yaml
 sweep:
   axes:
     graph:
-      ring of 20: {topology.kind: ring}
+      random of 500: {topology.nodes: 500}
+      random of 80: {topology.nodes: 80}
       sparse of 20: {topology.degree: 1}
       complete of 20: {topology.kind: complete}
-      random of 80: {topology.nodes: 80}
-      random of 500: {topology.nodes: 500}
+      ring of 20: {topology.kind: ring}
     aggregator: [dflaa, balanced]
-  select: null
-  seeds: [10, 11, 12, 13, 14]
+  seeds: [20, 21, 22]

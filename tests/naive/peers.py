@@ -147,7 +147,28 @@ class Dense(Peer):
         self.model = (own * self.trained + others) / (own + sum(weights))
 
 
-class Balanced(Dense):
+class Offering(Peer):
+    """What both forms of `balanced` put in their headers."""
+
+    def __init__(self, world, index):
+        super().__init__(world, index)
+        self.intake, self.typical, self.offers = 1, None, {}
+
+    def send(self):
+        offer = self.intake**0.6 / max(1, sum(j == self.index for j, _ in self.world.links))
+        self.offers[self.step] = offer, offer if self.typical is None else self.typical
+        return super().send()
+
+    def hear(self, letters):
+        """Each letter's offer, against the typical one."""
+        if not letters:
+            return np.zeros(0)
+        offers, typicals = np.array([self.world.peers[each.sender].offers[each.number] for each in letters]).T
+        self.intake, self.typical = offers.sum(), 0.9 * typicals.mean() + 0.1 * offers.mean()
+        return offers / self.typical
+
+
+class Balanced(Offering, Dense):
     def __init__(self, world, index):
         super().__init__(world, index)
         self.counts, self.headers = torch.zeros(world.nodes, dtype=torch.float64), {}
@@ -155,6 +176,8 @@ class Balanced(Dense):
     def send(self):
         self.headers[self.step] = self.counts.clone()
         self.headers[self.step][self.index] += len(self.world.shards[self.index]) > 0
+        if self.rule.kappa:
+            self.world.bytes_sent += 4 * self.world.nodes * sum(j == self.index for j, _ in self.world.links)
         return super().send()
 
     def receive(self, letter):
@@ -170,14 +193,20 @@ class Balanced(Dense):
         m = (p[0] + sum(b[j] * c[j] * p[1 + j] for j in range(len(b)))) / (1 + np.dot(b, c))
         exponents = [-self.rule.kappa * float((each - p[0]) @ m / (m @ m or 1)) for each in p[1:]]
         a = b * np.exp(np.clip(exponents, -3, 3))
-        return a * max(1, np.dot(b, c) / np.dot(a, c)) if b else a
+        return a * np.dot(b, c) / np.dot(a, c) if len(b) else a
 
     def mix(self, own, weights):
+        firsts = range(0, len(self.model), self.world.scenario.channel.chunk_bytes // 4)
         nobody = sum(letter.mask for letter in self.inbox) == 0
-        weights = [a * (each.mask | nobody) for a, each in zip(self.tilted(weights), self.inbox, strict=True)]
+        pairs = list(zip(self.tilted(weights * self.hear(self.inbox)), self.inbox, strict=True))
+        kept = {c: 1 / (1 + sum(a for a, each in pairs if each.mask[c] or nobody[c])) for c in firsts}
+        everywhere, weights = statistics.fmean(kept.values()), []
+        for a, letter in pairs:
+            in_its_chunks = statistics.fmean(kept[c] for c in firsts if letter.mask[c])
+            weights.append(a * everywhere / in_its_chunks * (letter.mask | nobody))
         super().mix(own, weights)
         by_chunk = []
-        for c in range(0, len(self.model), self.world.scenario.channel.chunk_bytes // 4):
+        for c in firsts:
             terms = [(own, self.headers[self.step])] + [
                 (float(a[c]), letter.header if letter.mask[c] else letter.counts_of_fill)
                 for a, letter in zip(weights, self.inbox, strict=True)
@@ -218,10 +247,13 @@ class Sparse(Peer):
         self.model = self.vote() if self.rule.kind in ROBUST else self.blend()
         self.inbox = []
 
+    def offer_weights(self):
+        return [1, *self.weights()[1]]
+
     def blend(self):
         offers = [self.offer, *[letter.content for letter in self.inbox]]
         pull, total = torch.zeros_like(self.model), torch.zeros_like(self.model)
-        for a, (indices, values) in zip([1, *self.weights()[1]], offers, strict=True):
+        for a, (indices, values) in zip(self.offer_weights(), offers, strict=True):
             pull[indices] += a * (values - self.model[indices])
             total[indices] += a
         return self.model + pull / total.clamp(min=1)
@@ -233,6 +265,22 @@ class Sparse(Peer):
             values, mask = offers.setdefault(letter.sender, (own * 0, torch.zeros(len(own), dtype=bool)))
             values[letter.content[0]], mask[letter.content[0]] = letter.content[1], True
         return self.robustly(own, list(offers.values()))
+
+
+class SparseBalanced(Offering, Sparse):
+    def __init__(self, world, index):
+        super().__init__(world, index)
+        self.used = {}
+
+    def offer_weights(self):
+        for b, letter in zip(self.weights()[1], self.inbox, strict=True):
+            self.used.setdefault(letter.sender, []).append((letter, b, self.step))
+        a, offers = {}, self.hear([uses[-1][0] for uses in self.used.values()])
+        for offer, (sender, uses) in zip(offers, self.used.items(), strict=True):
+            (first, _, then), (last, b, now) = uses[0], uses[-1]
+            a[sender] = b * offer / ((last.number - first.number) / (now - then) if now > then else 1)
+        divisor = np.clip(max(a.values(), default=1), 1, 8)
+        return [1 / divisor, *[a[letter.sender] / divisor for letter in self.inbox]]
 
 
 class Swift(Dense):
@@ -330,7 +378,7 @@ class Choco(Peer):
 
 def peer_class(world):
     own_class = {
-        "balanced": Balanced,
+        "balanced": SparseBalanced if world.compression.sparse else Balanced,
         "swift": Swift,
         "push_sum": PushSum,
         "push_sum_scaled": PushSum,

@@ -39,9 +39,7 @@ class WeightingRule(InboxRule):
 
     def agents(self, setup: Setup) -> Sequence[Agent]:
         if setup.framing.sparse:
-            steps, form = SparseSteps(setup), setup.program.model_form
-            blending = Function("blended model", _blend_offers, [form], effect=Merges(absolute=True))
-            return [SparseWeightingAgent(self, setup, node, steps, blending) for node in setup.nodes]
+            return SparseWeightingAgent.for_nodes(self, setup)
         return [DenseAgent(self, node, setup.initial[node.index]) for node in setup.nodes]
 
 
@@ -108,12 +106,23 @@ class SparseWeightingAgent(SparseAgent):
         super().__init__(setup, node, rule.inbox(Queue), steps)
         self._rule, self._blending = rule, blending
 
-    def combined(self, offer: Version, messages: list[Message]) -> Version:
+    @classmethod
+    def for_nodes(cls, rule: WeightingRule, setup: Setup) -> Sequence[Agent]:
+        steps, form = SparseSteps(setup), setup.program.model_form
+        blending = Function("blended model", _blend_offers, [form], effect=Merges(absolute=True))
+        return [cls(rule, setup, node, steps, blending) for node in setup.nodes]
+
+    def weights(self, messages: list[Message]) -> list[float]:
+        """That of the node's own offer, and then each message's."""
         weights = self._rule.checked_weights(messages, self.node) if messages else []
         if type(weights) is not list:
             raise InputError("aggregator: a sparse message takes one weight, not one for each chunk")
-        self.node.explain(messages, weights)
-        offers = Received([Part(offer, self._framing.complete), *messages], self._framing, [1.0, *weights])
+        return [1.0, *weights]
+
+    def combined(self, offer: Version, messages: list[Message]) -> Version:
+        weights = self.weights(messages)
+        self.node.explain(messages, weights[1:])
+        offers = Received([Part(offer, self._framing.complete), *messages], self._framing, weights)
         return self.program.apply(self._blending, self.node.index, self.model, offers)[0]
 
 
