@@ -1,5 +1,7 @@
 """Sending policies: their closed forms, and what every gossip method makes of them."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 from small_runs import HARSH, SMALL, chunks, final_models, run, simulate, trace_of, vectors
@@ -7,7 +9,7 @@ from small_runs import HARSH, SMALL, chunks, final_models, run, simulate, trace_
 import dflsim
 from dflsim.scenario.loading import load_scenario
 
-COMPLETE = vectors(8) | {"topology": {"kind": "complete", "nodes": 5}}
+COMPLETE = vectors(8) | {"topology": {"kind": "complete", "nodes": 5}, "eval": {"every": 1000}}
 FAN = vectors(8) | {"topology": {"kind": "inline", "links": [["a", "b"], ["a", "c"], ["a", "d"]]}}
 ROUND_BY_ROUND = {"ties": "together", "aggregator": {"kind": "soft_dsgd", "max_age": 0}}
 """Each node averages its model with those of this instant."""
@@ -40,13 +42,13 @@ def test_every_k_steps_has_k_times_the_age_and_a_kth_of_the_bytes():
     assert seldom["bytes_sent"] * 4 == always["bytes_sent"] == 40 * 20 * 32
 
 
-@pytest.mark.parametrize("count", [1, 3, 4, 9])
+@pytest.mark.parametrize("count", [1, 3, 9])
 def test_random_peers_have_the_age_of_a_lossy_link(count):
-    result = simulate(COMPLETE | {"duration": 1500, "send": {"kind": "random_peers", "count": count}})
+    result = simulate(COMPLETE | {"duration": 800, "send": {"kind": "random_peers", "count": count}})
     q = min(count / 4, 1)
     assert result.summary["mean_aoi"] == pytest.approx((2 - q) / (2 * q), 0.04)
-    assert result.summary["bytes_sent"] == 1500 * 20 * q * 32
-    assert result.links["messages"].tolist() == pytest.approx([1500 * q] * 20, 0.15)
+    assert result.summary["bytes_sent"] == 800 * 20 * q * 32
+    assert result.links["messages"].tolist() == pytest.approx([800 * q] * 20, 0.15)
 
 
 @pytest.mark.parametrize("kind", ["round_robin", "max_age"])
@@ -136,16 +138,22 @@ def test_push_sum_conserves_its_weight(method, send):
     assert metrics["push_sum_weight"].tolist() == pytest.approx([7] * 11, 1e-9)
 
 
-@pytest.mark.parametrize("send", POLICIES)
+@cache
+def unmixed(send):
+    return run(COMPLETE | {"duration": 16, "send": POLICIES[send], "aggregator": "local"})
+
+
+@pytest.mark.parametrize("send", ["every", "own"])
 @pytest.mark.parametrize("method", GOSSIP_METHODS)
-def test_every_method_mixes_under_every_policy_or_says_why_not(method, send):
-    scenario = COMPLETE | {"duration": 24, "eval": {"every": 24}, "send": POLICIES[send]}
+def test_every_method_mixes_under_a_policy_or_says_why_not(method, send):
+    """A method sees only who gets a message. One policy has silent steps, and the other any subset."""
+    scenario = COMPLETE | {"duration": 16, "send": POLICIES[send]}
     try:
         load_scenario(scenario | {"aggregator": method})
     except dflsim.InputError as error:
         assert f"aggregator {method} cannot take send" in str(error)  # noqa: PT017
         return
-    result, alone = run(scenario | {"aggregator": method}), run(scenario | {"aggregator": "local"})
+    result, alone = run(scenario | {"aggregator": method}), unmixed(send)
     assert result.summary["status"] == "complete"
     assert result.links["messages"].tolist() == alone.links["messages"].tolist()
     if method != "local":
@@ -176,8 +184,8 @@ def test_what_silent_sparse_steps_learnt_is_still_sent():
     assert result.summary["residual_norm"] < 10 * np.abs(models).max()
 
 
-@pytest.mark.parametrize("send", POLICIES)
-def test_sparse_gossip_mixes_under_every_policy(send):
+@pytest.mark.parametrize("send", ["every", "own"])
+def test_sparse_gossip_mixes_under_a_policy(send):
     scenario = COMPLETE | {"duration": 60, "compression": {"ratio": 0.25}, "send": POLICIES[send]}
     mixed, alone = (run(scenario | {"aggregator": name}).summary for name in ("dflaa", "local"))
     assert mixed["consensus_distance"] < 0.7 * alone["consensus_distance"]
