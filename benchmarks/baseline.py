@@ -103,7 +103,8 @@ class Baseline:
         peer.module.train()
         for _, rows in zip(range(self.scenario.train.steps), peer.batches, strict=False):
             peer.optimizer.zero_grad()
-            nn.functional.cross_entropy(peer.module(self.images[rows]), self.labels[rows]).backward()
+            outputs, labels = peer.module(self.images[rows]), self.labels[rows]
+            nn.functional.cross_entropy(outputs.flatten(0, -2), labels.flatten()).backward()
             peer.optimizer.step()
         return peer.workspace
 
@@ -112,7 +113,7 @@ class Baseline:
         peer.workspace.copy_(peer.model)
         peer.module.eval()
         outputs = torch.cat([peer.module(images) for images in self.test_images.split(500)])
-        return (outputs.argmax(1) == self.test_labels).float().mean()
+        return (outputs.argmax(-1) == self.test_labels).float().mean()
 
     def transmit(self, sender: int, receiver: Peer, loss: float, entries: int, entry_bytes: int) -> Tensor:
         """Which entries arrive. The receiver's estimate of the link is updated on the way."""

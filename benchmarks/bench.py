@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import dflsim
-from benchmarks import card_work
+from benchmarks import card_work, own_tasks
 from benchmarks.features import SIZES, delivery_trace, features
 from benchmarks.measuring import (
     WORKLOADS,
@@ -148,6 +148,8 @@ TABLES: dict[str, tuple[list[str], Callable[[], Rows]]] = {
     ),
     "small": (FEATURE_COLUMNS, partial(feature_rows, "small")),
     "large": (FEATURE_COLUMNS, partial(feature_rows, "large")),
+    "own": (own_tasks.OWN_COLUMNS, own_tasks.own_rows),
+    "sequences": (own_tasks.SEQUENCE_COLUMNS, own_tasks.sequence_rows),
     "scaling": (["Network", "Trains", "Steps", "Seconds", "Steps a second", "Peak GB"], scaling),
     "card": (card_work.COLUMNS, card_work.card_rows),
     "commands": (["Task", "API s", "Whole command s"], commands),

@@ -46,6 +46,7 @@ class Trainer:
         self._most_nodes = min(nodes_per_task(training.kernel, store), store.owners["node"])
         self._captures = captures_for(store.device, training.kernel, self._most_nodes, graphs)
         self._padded = self._purpose_of_padded_batches()
+        self._steps_are_equal = len(set(minibatches.steps.tolist())) == 1
 
     def _purpose_of_padded_batches(self) -> Purpose | None:
         """The kernel that rows of weight 0 leave exact, if any. Short batches then split no wave."""
@@ -85,7 +86,7 @@ class Trainer:
     def _kinds(self, sizes: Integers) -> Integers:
         """From the sizes of each training's batches. Only trainings of one kind share a task."""
         if self._padded is None:
-            return np.unique(sizes, axis=0, return_inverse=True)[1].ravel()
+            return np.asarray(np.unique(sizes, axis=0, return_inverse=True)[1]).ravel()
         if self._padded == "train" or self._training.kernel.many:
             return np.zeros(len(sizes), np.int64)
         # Nodes that are not batched gain nothing from a neighbour's masks.
@@ -163,4 +164,6 @@ class Trainer:
         if len(batching.sizes) > MOST_CAPTURED_STEPS:
             return False
         traced = self._kernels.get(batching.purpose, self._minibatches.size).one is not None
-        return traced and (self._store.device.is_card or nodes == self._most_nodes)
+        # On a CPU, a capture for each number of steps would cost more than they save.
+        recurs = nodes == self._most_nodes and self._steps_are_equal
+        return traced and (self._store.device.is_card or recurs)

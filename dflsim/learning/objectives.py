@@ -130,13 +130,13 @@ class OwnLoss(Loss):
         return all(torch.allclose(one, other, 1e-4, 1e-6 * float(other.abs().max())) for one, other in pairs)
 
     def _telling_rows(self, targets: Tensor) -> list[int]:
-        """Some rows, with one of each class, or else those with the least and the most in them."""
+        """Some rows, with one of each class, or else those with the least and the most values and padding."""
         spread = torch.linspace(0, len(targets) - 1, self.PROBED_ROWS).long().clamp(max=len(targets) - 1)
         if targets.dim() == 1:
             special = list({label: row for row, label in enumerate(targets.tolist())}.values())
         else:
-            sums = targets.sum(1)
-            special = [int(sums.argmin()), int(sums.argmax())]
+            sums = targets.sum(1), (targets == PADDING).sum(1)
+            special = [int(row) for each in sums for row in (each.argmin(), each.argmax())]
         return list(dict.fromkeys([*spread.tolist(), *special]))
 
     def _with_gradient(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
