@@ -62,7 +62,9 @@ class CharacterTransformer(nn.Module):
         super().__init__()
         self.embedding, self.out = nn.Embedding(LETTERS, width), nn.Linear(width, LETTERS)
         self.places = nn.Parameter(torch.zeros(POSITIONS, width))
-        self.encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(width, 4, 2 * width, batch_first=True), 2)
+        self.encoder = nn.TransformerEncoder(
+            nn.TransformerEncoderLayer(width, 4, 2 * width, batch_first=True), 2
+        )
 
     def forward(self, letters: Tensor) -> Tensor:
         causal = nn.Transformer.generate_square_subsequent_mask(POSITIONS, letters.device)

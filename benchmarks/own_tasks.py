@@ -52,7 +52,9 @@ def own_rows() -> Iterator[list[Any]]:
 def sequence_rows() -> Iterator[list[Any]]:
     for name, overrides in SEQUENCE_MODELS.items():
         scenario = load_scenario(SEQUENCES | overrides)
-        pairs = [(afresh(baseline, scenario), afresh(simulate, scenario, device="cpu")) for _ in range(REPEATS)]
+        pairs = [
+            (afresh(baseline, scenario), afresh(simulate, scenario, device="cpu")) for _ in range(REPEATS)
+        ]
         plain, own = _medians(pairs)
         accuracies = " / ".join(f"{run['accuracy']:.3f}" for run in pairs[0])
         yield [name, pairs[0][1]["activations"], plain, own, plain / own, accuracies]

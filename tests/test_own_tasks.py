@@ -3,6 +3,7 @@
 from functools import partial
 
 import naive.comparison as both
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -184,6 +185,7 @@ def wrong_type():
         ({"train.optimizer": {"kind": optim.Adagrad, "eps": -1}}, "Adagrad fails: Invalid epsilon"),
         ({"train.epochs": 1}, "give steps or epochs"),
         ({"train.steps": [1, 2]}, "the list has 2 values for 5 nodes"),
+        (on("tokens", test_x=np.full((20, 5), 7)), r"model: it fails on rows .* index out of range"),
         ({"model": wrong_type}, r"model: it fails on rows of shape \[1, 4, 4\] and type float32"),
         (
             {"model": partial(nn.Linear, 4, 3)},

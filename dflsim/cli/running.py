@@ -5,6 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from dflsim.cli.display import complain, progress_bar, show_table, shown
+from dflsim.learning.datasets import reading_once
 from dflsim.results.own_files import PAGE, ReportFiles
 from dflsim.results.sweep import TABLE, SweepResult
 from dflsim.runner.finding import RunFolders
@@ -33,6 +34,7 @@ HEADLINE = [
 MAX_LINES = 40
 
 
+@reading_once()
 def run_once(
     name: str, sets: list[str], out: Path | None, train: bool, device: str, threads: int | None
 ) -> None:

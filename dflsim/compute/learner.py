@@ -133,6 +133,9 @@ class Learner:
             message = f"the model runs on one core, a node at a time{unsaved}, because {obstacle}"
             warnings.warn(message, ScenarioWarning, stacklevel=2)
         data, rows = self._data, slice(self._learning.test_rows)
+        if data.shape.integer_inputs:
+            # An id that an embedding lacks would otherwise fail inside a trace, at some later step.
+            self.threads.call(self._kernels.try_on, self._as_inputs(_extreme_rows(data)))
         self.test = self.threads.call(self._held_out, data.test_x[rows], data.test_y[rows])
         self.validation: HeldOut | None = None
         if len(held_out):
@@ -318,6 +321,12 @@ def _rehearse(
     ]
     learner.executor.run(program.cut())
     return store.gather([start, start]), store.gather(mixes)
+
+
+def _extreme_rows(data: Data) -> NDArray[Any]:
+    """The training and test rows that hold the lowest and the highest input."""
+    parts = data.train_x, data.test_x
+    return np.stack([rows[at // rows[0].size] for rows in parts for at in (rows.argmin(), rows.argmax())])
 
 
 def _example_batch(data: TrainingData, size: int, variant: int) -> list[Tensor]:

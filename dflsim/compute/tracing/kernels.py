@@ -25,7 +25,7 @@ from dflsim.compute.tracing.recording import (
     record,
 )
 from dflsim.errors import InputError
-from dflsim.learning.data import DataShape
+from dflsim.learning.data import NO_NODE, DataShape
 from dflsim.learning.flat import FlatModule
 from dflsim.learning.modules import seeded
 from dflsim.learning.objectives import Loss
@@ -188,7 +188,12 @@ class Kernels:
     @cached_property
     def width(self) -> int:
         """Of the model's outputs, which may have more classes than the data."""
-        return self.eager("outputs", 0, 0, *self._example(self.flat, "outputs", 2, 0)).tensors[0].shape[-1]
+        return self.try_on(self._examples(2, 0)[0]).shape[-1]
+
+    def try_on(self, inputs: Tensor) -> Tensor:
+        """The initial model's outputs. If it fails on these rows, one line says why."""
+        views = self.flat.views(self._vector.clone(), self._counters.clone())
+        return self.eager("outputs", NO_NODE, 0, *views, inputs).tensors[0]
 
     @cached_property
     def _in_float64(self) -> FlatModule:

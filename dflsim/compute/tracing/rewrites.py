@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, fx
 
 from dflsim.compute.tracing.interpreter import interpreted
+from dflsim.compute.tracing.losses import rewrite_losses
 from dflsim.compute.tracing.pooling import rewrite_pooling
 from dflsim.compute.tracing.recording import Recording, aten
 from dflsim.core import devices
@@ -116,6 +117,7 @@ def for_many_nodes(recording: Recording, shared: range, buffers: range) -> Calla
         if by_node.intersection(node.all_input_nodes):
             by_node.add(node)
     _loosen_views(graph)
+    rewrite_losses(graph)
     for node, (rows, _, columns) in _products(graph) if devices.is_host(recording.device) else ():
         left, right = node.args[-2:]
         if HAS_ONEDNN and shared and left not in by_node and right in by_node:
