@@ -1,6 +1,7 @@
 """Tasks, objectives and optimizers: one node against a plain loop, and several against tests/naive."""
 
 from functools import partial
+from types import SimpleNamespace
 
 import naive.comparison as both
 import numpy as np
@@ -8,12 +9,15 @@ import pytest
 import torch
 import torch.nn.functional as F
 from naive.comparison import GOSSIP, SERVER, cases, compare
-from own_tasks import TRAIN, on, rows_of
+from own_tasks import TRAIN, NextToken, on, rows_of
 from small_runs import assert_same, run
 from test_resume import interrupt
 from torch import nn, optim
+from torch.utils.data import Subset
 
 import dflsim
+from dflsim.compute.tracing.recording import record
+from dflsim.compute.tracing.rewrites import for_many_nodes
 from dflsim.scenario.loading import dump_scenario, load_scenario
 
 ALONE = {"duration": 3, "topology": {"kind": "complete", "nodes": 1}, "eval": {"every": 1}}
@@ -114,7 +118,23 @@ FLIPPING = {"attack": {"kind": "label_flip", "nodes": [1]}}
 ADAGRAD = {"train.optimizer": {"kind": "torch.optim:Adagrad", "lr_decay": 0.1, "eps": 1e-3}}
 
 
+class Keyed(NextToken):
+    """It is called as a Hugging Face model is."""
+
+    def forward(self, input_ids, attention_mask):
+        return SimpleNamespace(logits=super().forward(input_ids * attention_mask))
+
+
+def keyed_rows():
+    items = [
+        {"input_ids": x, "attention_mask": (y >= 0) * 1, "labels": y}
+        for x, y in zip(*rows_of("tokens"), strict=True)
+    ]
+    return {"train": Subset(items, range(TRAIN)), "test": Subset(items, range(TRAIN, len(items)))}
+
+
 @cases(
+    keyed_inputs={"data": {"task": "tokens", "dataset": keyed_rows()}, "model": Keyed},
     multilabel=on("multilabel") | FLIPPING | {"train.objective.label_smoothing": 0.1},
     tokens=on("tokens") | FLIPPING | {"train.optimizer": "adamw", "train.lr": 0.02},
     own_loss_of_tokens=on("tokens") | {"train.objective": by_position},
@@ -183,6 +203,8 @@ def wrong_type():
         ({"train.optimizer": optim.Adagrad, "train.momentum": 0.5}, "Adagrad has no such argument"),
         ({"train.optimizer": {"kind": optim.Adagrad, "lr": 0.1}}, "lr is 0.2 and optimizer.lr is 0.1"),
         ({"train.optimizer": {"kind": optim.Adagrad, "eps": -1}}, "Adagrad fails: Invalid epsilon"),
+        ({"train.optimizer": optim.SGD(nn.Linear(1, 1).parameters())}, "each node needs its own"),
+        ({"model": partial(nn.Linear, -1, 3)}, "building it fails: Trying to create tensor with negative"),
         ({"train.epochs": 1}, "give steps or epochs"),
         ({"train.steps": [1, 2]}, "the list has 2 values for 5 nodes"),
         (on("tokens", test_x=np.full((20, 5), 7)), r"model: it fails on rows .* index out of range"),
@@ -197,3 +219,22 @@ def test_a_mistake_gets_one_line(overrides, message):
     with pytest.raises(dflsim.InputError, match=message) as caught:
         run(GOSSIP, overrides=overrides)
     assert "\n" not in str(caught.value)
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+@pytest.mark.parametrize("weight", [None, WEIGHTS], ids=["plain", "weighted"])
+def test_cross_entropy_for_many_nodes_is_torchs(reduction, weight):
+    def with_gradient(outputs, targets):
+        with torch.enable_grad():
+            leaf = outputs.detach().requires_grad_()
+            loss = F.cross_entropy(leaf, targets, weight, ignore_index=1, reduction=reduction)
+            return loss.detach(), torch.autograd.grad(loss.square().sum(), leaf)[0]
+
+    generator = torch.Generator().manual_seed(0)
+    outputs, targets = (
+        torch.randn(2, 9, 3, generator=generator),
+        torch.randint(3, (2, 9), generator=generator),
+    )
+    many = for_many_nodes(record(with_gradient, [outputs[0], targets[0]]), range(0), range(0))
+    found = [each[1] for each in many(outputs, targets)]
+    torch.testing.assert_close(found, list(with_gradient(outputs[1], targets[1])))

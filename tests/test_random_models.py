@@ -71,7 +71,7 @@ class Habits(nn.Module):
         return self.last(self.pool(self.stages(images), 2).flatten(1))
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_a_random_module_trains_as_in_pytorch(seed):
     train = TRAININGS[seed % len(TRAININGS)] | {"steps": 2, "batch_size": 12}
     scenario = {

@@ -8,6 +8,7 @@ from pydantic import ConfigDict, PrivateAttr
 from torch import Tensor
 
 from dflsim.components import Component
+from dflsim.config.plugins import Plugin
 from dflsim.learning.own_code import with_object_as_plugin
 
 UNUSABLE = {
@@ -24,7 +25,7 @@ class Optimizer(Component, family="optimizer"):
     @classmethod
     def from_shorthand(cls, value: Any) -> Any:
         if isinstance(value, torch.optim.Optimizer):
-            raise ValueError("each node needs its own, so give the class, as {kind: CLASS} with its keys")
+            return {"kind": Plugin(type(value).__name__, "", value)}
         if isinstance(value, partial) and not value.args:
             return {"kind": value.func, **value.keywords}
         if isinstance(value, dict) and isinstance(made := value.get("kind"), partial) and not made.args:
@@ -33,6 +34,8 @@ class Optimizer(Component, family="optimizer"):
 
     @classmethod
     def from_plugin(cls, target: Any, settings: dict[str, Any]) -> Any:
+        if isinstance(target, torch.optim.Optimizer):
+            raise ValueError("each node needs its own, so give the class, as {kind: CLASS} with its keys")
         if not callable(target):
             raise ValueError(f"{settings['kind']} is not a class of optimizers")
         if target in UNUSABLE:

@@ -15,6 +15,7 @@ from dflsim.learning.data import DataShape
 from dflsim.learning.flat import FlatModule, build_module, same_values
 from dflsim.learning.models import Model
 from dflsim.learning.modules import seeded
+from dflsim.learning.own_code import blaming
 
 PROBE_ROWS = 4
 PROBE_CALLS = 3
@@ -40,7 +41,8 @@ def measure_model(model: Model, shape: DataShape, chunk_bytes: int, activations:
             flat = FlatModule(build_module(model, shape, 0))
     except (RuntimeError, TypeError):
         # Its constructor needs real values.
-        flat = FlatModule(build_module(model, shape, 0))
+        with blaming("model: building it fails"):
+            flat = FlatModule(build_module(model, shape, 0))
     constants, row_bytes = frozenset[str](), 0
     if (activations or _doubtful_buffers(flat)) and flat.parameter_count <= MOST_PROBED_PARAMETERS:
         constants, row_bytes = _probe(FlatModule(build_module(model, shape, 0)), shape)
