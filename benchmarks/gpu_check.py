@@ -34,6 +34,8 @@ AGREEMENTS: dict[str, tuple[str, dict[str, Any]]] = {
     "adam": ("mlp", SHORT | {"train.optimizer": "adam", "train.lr": 0.001}),
     **{name: ("swarm", SHORT | {"aggregator": name}) for name in ("swift", "robust_push_sum", "median")},
     "choco": ("swarm", SHORT | {"aggregator": "choco", "compression": "qsgd"}),
+    "gradient_tracking": ("swarm", SHORT | {"aggregator": "gradient_tracking"}),
+    "powersgd": ("swarm", {"aggregator": "fedavgm", "compression": "powersgd", **ROUNDS}),
     "scaffold": ("swarm", {"aggregator": "scaffold", **ROUNDS}),
 }
 

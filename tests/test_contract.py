@@ -1,5 +1,7 @@
 """What every method promises, whether built in or a user's. A new kind is tested as soon as it exists."""
 
+import json
+
 import numpy as np
 import pytest
 from own_methods import OWN_METHODS
@@ -40,6 +42,8 @@ def scenarios():
 
 @pytest.mark.parametrize("scenario", list(scenarios()))
 def test_a_method_repeats_resumes_and_does_not_depend_on_its_waves(scenario, tmp_path, monkeypatch):
+    # After an interrupted run, a search for cycles would take longer than the run.
+    monkeypatch.setattr("gc.collect", lambda *_: 0)
     widths, call = [], applying._Application.__call__
     monkeypatch.setattr(
         applying._Application,
@@ -51,7 +55,9 @@ def test_a_method_repeats_resumes_and_does_not_depend_on_its_waves(scenario, tmp
     assert max(widths, default=2) > 1
 
     interrupt(scenario, tmp_path, 2)
-    assert 0 < dflsim.load(tmp_path).summary["activations"] < whole.summary["activations"]
+    assert (
+        0 < json.loads((tmp_path / "summary.json").read_text())["activations"] < whole.summary["activations"]
+    )
     assert_same(run(scenario, tmp_path, threads=2), whole)
 
     # A method that only mixes has no function on waves.

@@ -36,6 +36,8 @@ METHODS = cases(
     swift=method("swift"),
     robust_push_sum=method("robust_push_sum"),
     choco=method("choco") | compressed("qsgd"),
+    tracking=method("gradient_tracking"),
+    krum_powersgd=method("krum") | compressed("powersgd") | {"server.lr": 1},
     server_topk=compressed("topk") | {"server.lr": 1},
     cser=method("cser", reset_every=2) | compressed("sign") | {"server.lr": 1},
     scafcom=method("scafcom") | compressed("topk") | {"server.lr": 1},
@@ -111,7 +113,7 @@ def test_the_guard_catches_a_read(monkeypatch):
 @METHODS
 def test_methods_run_on_a_device_that_has_no_values(overrides):
     """PyTorch's meta device refuses any read, and most arithmetic with a tensor left on the CPU."""
-    scenario, layout = load_scenario(base_of(overrides), overrides), Layout(300, 16, 64)
+    scenario, layout = load_scenario(base_of(overrides), overrides), Layout(300, 16, 64, ((14, 20), (20,)))
     network, program = build_network(scenario), Program(layout)
     owners = {"node": network.node_count, "link": len(network.graph.sources), "server": 1}
     store = Store(layout, Device(torch.device("meta"), 2**30), owners)

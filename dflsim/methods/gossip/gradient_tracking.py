@@ -4,7 +4,6 @@ from torch import Tensor
 
 from dflsim.core.functions import Tensors
 from dflsim.methods.protocol import Audience
-from dflsim.methods.protocol import Audience
 from dflsim.methods.whole import GossipMethod, Messages, Nodes
 
 
@@ -18,9 +17,6 @@ class GradientTracking(GossipMethod, kind="gradient_tracking"):
     keeps = ("given", "got")
     sends = ("model", "given")
     remembers = ("given",)
-
-    def objection_to_audience(self, audience: Audience) -> str | None:
-        return "its one running sum holds equal shares for fixed neighbours" if audience.changes else None
 
     def send(self, state: Tensors, nodes: Nodes) -> Tensors:
         g = nodes.before - nodes.after
