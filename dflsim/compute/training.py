@@ -90,7 +90,7 @@ class Trainer:
         if self._padded == "train" or self._training.kernel.many:
             return np.zeros(len(sizes), np.int64)
         # Nodes that are not batched gain nothing from a neighbour's masks.
-        return ((sizes > 0) & (sizes < self._minibatches.size)).any(1).astype(np.int64)
+        return np.array(((sizes > 0) & (sizes < self._minibatches.size)).any(1), np.int64)
 
     def _prepare(
         self,
