@@ -22,7 +22,7 @@ def up_shares(network: Network, now: float) -> Floats:
 
     def seconds(spells: Floats) -> Floats:
         links, starts, ends = merged(spells[:, 0].astype(np.int64), *spells[:, 1:].clip(0, now).T)
-        return np.bincount(links, ends - starts, count)
+        return np.bincount(links, ends - starts, count).astype(float)
 
     outages = [
         (link, *outage)

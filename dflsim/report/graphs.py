@@ -166,7 +166,7 @@ def run_graphs(runs: list[tuple[str, RunResult]], notes: list[str], size: Size, 
             pd.Index(members).get_indexer(run.links[end].astype(str)) for end in ("source", "target")
         )
         loss = run.links["loss"].to_numpy(float)
-        positions = run.nodes.filter([*"xyz"]).to_numpy(float) if "x" in run.nodes else None
+        positions = run.nodes.filter([*"xyz"]).to_numpy(float) if {"x", "y"} <= {*run.nodes} else None
         if positions is not None and run.scenario["topology"]["kind"] == "mobile":
             near = pairs_in_range(run, positions) @ [len(members), 1]
             shown = np.isin(np.minimum(sources, targets) * len(members) + np.maximum(sources, targets), near)

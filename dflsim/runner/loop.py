@@ -121,7 +121,7 @@ class Run:
         )
         self.recorder = Recorder(scenario, self.simulation, layout, self._samples)
         if self._executor is not None and framing.sparse:
-            # Counting each coordinate's age costs about as much as the rest of a step, so it is on request.
+            # Counting each coordinate's age slows a run by about a fifth, so it is done on request.
             distribution = self.recorder.traffic.distribution if scenario.record.aoi_thresholds else None
             self._coordinates = CoordinateAges(self.store, framing, threads, distribution)
         self.diverged = False
