@@ -94,6 +94,8 @@ def run_guarded(monkeypatch, overrides):
 @cases(
     adam={"train.optimizer": "adam", "train.lr": 0.01} | compressed("topk"),
     sgd={"train.momentum": 0.9, "train.nesterov": True, "train.clip": 1, "train.schedule": "cosine"},
+    own={"train.objective": torch.nn.CrossEntropyLoss(), "train.optimizer": "adamw", "train.lr": 0.01}
+    | {"train.proximal": 0.1, "train.steps": [1, 2, 3, 2, 1], "duration": 3},
 )
 def test_nothing_waits_for_the_card_between_evaluations(monkeypatch, overrides):
     result = run_guarded(monkeypatch, NOISY | overrides | {"attack": "label_flip"})
