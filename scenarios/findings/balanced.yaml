@@ -1,5 +1,5 @@
 # Does `balanced` halve DFL-AA's bias under unequal speeds and links? It was designed on seeds 100 to 102.
-# The rates are the best of balanced_rates.yaml.
+# The rate is the best for both methods in balanced_rates.yaml.
 extends: unequal_links.yaml
 nodes:
   period: {choice: [0.25, 1, 4]}

@@ -1,6 +1,5 @@
 # What does the bias of sparse messages come from: the ratio, the feedback, or the nodes' speeds?
 extends: balanced_sparse.yaml
-train: {lr: 0.025}
 sweep:
   axes:
     method:
