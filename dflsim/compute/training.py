@@ -153,7 +153,9 @@ class Trainer:
         if self._padded is None:
             return Batching("train", tuple(sizes[0].tolist()))
         full = self._minibatches.size
-        needs_masks = self._padded != "train" and sizes[sizes > 0].min() < full
+        # A user's loss is cheap to mask, so batched waves always do, which spares them a second capture.
+        always = not self._kernels.loss.weighs_rows and self._training.kernel.many is not None
+        needs_masks = self._padded != "train" and (always or sizes[sizes > 0].min() < full)
         widths = () if sizes[-1, -1] else tuple(np.count_nonzero(sizes, axis=0).tolist())
         return Batching(self._padded if needs_masks else "train", (full,) * sizes.shape[1], widths)
 
