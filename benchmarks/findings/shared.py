@@ -3,7 +3,9 @@
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
+from typing import Any
 
 import dflsim
 from benchmarks.measuring import print_table
@@ -19,6 +21,8 @@ FORMATS = {
     "update_gain": (1, 2),
     "weight_slope": (1, 2),
     "chunk_aoi": (1, 1),
+    "network_aoi": (1, 1),
+    "delivered": (100, 0),
     "push_sum_log10_weight": (1, 1),
     "rounds_to_target": (1, 1),
     "bytes_to_target": (1e-6, 2),
@@ -57,10 +61,19 @@ def compare(result: SweepResult, axis: str, paired: Sequence[str], plain: Sequen
     print_table(result.folder.name, [*others, axis, *result.tuned, "seeds", *columns, *plain], rows())
 
 
-def sweep(name: str, train: bool = True) -> SweepResult:
-    out = Path("runs", "findings", Path(name).name)
+def sweep(name: str, train: bool = True, suffix: str = "", **options: Any) -> SweepResult:
+    out = Path("runs", "findings", Path(name).name + suffix)
     with warnings.catch_warnings(action="ignore"):
-        return dflsim.sweep(name, out, train=train, device="cpu")
+        return dflsim.sweep(name, out, train=train, device="cpu", **options)
+
+
+def on_fresh_seeds(name: str, seeds: Sequence[int]) -> SweepResult:
+    """Tunes under the scenario's own seeds, and runs only what that chooses under these."""
+    tuning = sweep(name)
+    chosen = set(tuning.runs[tuning.runs["selected"]][list(tuning.axes)].itertuples(index=False, name=None))
+    others = [cell for cell in product(*tuning.axes.values()) if cell not in chosen]
+    exclude = [dict(zip(tuning.axes, cell, strict=True)) for cell in others]
+    return sweep(name, suffix="_test", seeds=seeds, exclude=exclude)
 
 
 def with_figure(result: SweepResult, name: str, figure: Callable[[dflsim.RunResult], float]) -> SweepResult:
