@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PrivateAttr
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PrivateAttr, WithJsonSchema
 from torch import Tensor
 
 from dflsim.components import Component
@@ -190,4 +190,6 @@ def name_is_taken(column: str) -> str:
     return f"the column '{column}' is taken; give this metric another, as {{kind: ..., name: my_{column}}}"
 
 
-Metrics = Annotated[list[Metric], BeforeValidator(_listed), AfterValidator(_named_apart)]
+_ONE = [{"type": "string"}, {"type": "object"}]
+_WRITTEN = WithJsonSchema({"anyOf": [{"type": "array", "items": {"anyOf": _ONE}}, *_ONE]})
+Metrics = Annotated[list[Metric], BeforeValidator(_listed), AfterValidator(_named_apart), _WRITTEN]
