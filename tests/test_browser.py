@@ -8,6 +8,7 @@ import shutil
 import subprocess
 from collections import Counter
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from report_samples import made_up_sweep
 from dflsim.report.contents import contents
 from dflsim.report.names import LOWER_IS_BETTER
 from dflsim.report.page import write_page
+from dflsim.report.study import Study
 
 pytestmark = pytest.mark.skipif(
     not (shutil.which("chromium") and shutil.which("pdftotext")), reason="needs chromium and pdftotext"
@@ -61,7 +63,8 @@ def report(tmp_path_factory):
     """The page of a sweep's 30 rows of 18 means, and those means. Made-up runs have no nodes to draw."""
     folder, draws = tmp_path_factory.mktemp("report"), np.random.default_rng(0)
     sweep = made_up_sweep(folder, AXES, [0, 1], lambda *_: {name: draws.random() for name in FIGURES})
-    whole = contents(sweep)
+    with patch.object(Study, "own_figures", []):
+        whole = contents(sweep)
     items = {item.name: item for items in whole.sections.values() for item in items}
     kept = [items[name] for name in ("main", "final-axis-1", "means")]
     cells = [cell.text for row in items["means"].make().rows for cell in row[2:]]

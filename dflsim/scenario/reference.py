@@ -40,8 +40,11 @@ def _fields(section: type[Settings]) -> dict[str, FieldInfo]:
 
 
 def _sections(section: type[Settings], path: str) -> Iterator[tuple[str, type[Settings]]]:
-    for key in _fields(section):
-        if inner := section_at(section, key):
+    """With those that only some of a family's kinds have, such as a topology's mobility."""
+    kinds = offered_kinds(section).values() if issubclass(section, Component) else ()
+    owners = {key: owner for owner in (section, *kinds) for key in _fields(owner)}
+    for key, owner in owners.items():
+        if inner := section_at(owner, key):
             yield path + key, inner
             yield from _sections(inner, f"{path}{key}.")
 
