@@ -63,7 +63,7 @@ def test_it_equals_a_naive_walk_through_the_slots(kind, seed, tmp_path, monkeypa
 
     def watch(traffic, log):
         transfers.extend(each[:4] for each in log.transfers)
-        observe(traffic, log)
+        return observe(traffic, log)
 
     monkeypatch.setattr(Traffic, "observe", watch)
     scenario = load_scenario(random_scenario(kind, seed, tmp_path))

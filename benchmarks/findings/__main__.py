@@ -7,10 +7,10 @@ Sweeps go to runs/findings under the current folder, where finished runs are reu
 
 import sys
 
-from benchmarks.findings import balanced, dflaa, moving, sapef
+from benchmarks.findings import airtime, balanced, dflaa, moving, sapef
 from benchmarks.measuring import HERE
 
-TOPICS = dflaa, moving, sapef, balanced
+TOPICS = dflaa, moving, sapef, balanced, airtime
 
 if __name__ == "__main__":
     studies = {study.__name__: study for topic in TOPICS for study in topic.STUDIES}

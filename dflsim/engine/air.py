@@ -88,7 +88,7 @@ class SlottedAir(Air):
 
     def _burst(self, sizes: Integers, slots: Integers) -> Burst:
         """`slots` are counted from this one."""
-        begins = slots * float(self._slot)
+        begins = slots.astype(np.float64) * self._slot
         return Burst(self._timeline.now, sizes, begins, begins + self._slot, self._bandwidth)
 
 

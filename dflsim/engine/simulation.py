@@ -76,7 +76,8 @@ class Simulation:
         raise NotImplementedError
 
     def in_flight(self) -> list[Payload]:
-        return [payload for each in (*self.links, *self.radios) for payload in each.in_flight()]
+        holders: list[Link | Radio] = [*self.links, *self.radios]
+        return [payload for each in holders for payload in each.in_flight()]
 
     def _begin_step(self, node: Node, now: int, position: int) -> None:
         self.log.steps.append((now, node.index))
