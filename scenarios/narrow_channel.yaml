@@ -1,5 +1,5 @@
 # The quickest use that was found of one 250 kbit/s channel among 20 nodes, on Fashion-MNIST. See docs/findings.md.
-# The ratio makes a message fill six slots, so that all but the fastest nodes can send at every step.
+# The ratio makes a message fill six slots, so that all but the fastest nodes can send at each step.
 duration: 100
 topology: {kind: erdos_renyi, nodes: 20, degree: 4}
 medium: {kind: tdma, bandwidth: 250000}
