@@ -16,4 +16,4 @@ if __name__ == "__main__":
     studies = {study.__name__: study for topic in TOPICS for study in topic.STUDIES}
     for name in sys.argv[1:] or studies:
         if (figure := studies[name]()) is not None:
-            figure.savefig(HERE.parent / "docs" / "figures" / f"{name}.png", dpi=110)
+            figure.savefig(HERE.parent / "docs" / "figures" / f"{name}.png", dpi=180)

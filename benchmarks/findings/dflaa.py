@@ -37,14 +37,23 @@ def push_sum() -> Figure:
     return plots.curves(result, weight)
 
 
-def loss() -> Figure:
-    result = sweep("findings/loss")
+def compare_losses(result: dflsim.SweepResult) -> None:
+    """Prints each method's accuracy, and the points that it loses from 10% to 50% loss."""
     compare(result, "aggregator", ["accuracy"], ["update_gain"])
     runs = result.runs[result.runs["selected"]].set_index(["aggregator", "seed"])
     low, high = (runs[runs["channel.loss"] == share] for share in (0.1, 0.5))
     drops: pd.DataFrame = high.assign(accuracy_lost=low["accuracy"] - high["accuracy"]).reset_index()
     compare(replace(result, runs=drops), "aggregator", ["accuracy_lost"])
+
+
+def loss() -> Figure:
+    compare_losses(result := sweep("findings/loss"))
     return plots.against(result, "channel.loss")
+
+
+def main_table() -> Figure:
+    compare_losses(result := sweep("findings/main_table", device="auto"))
+    return plots.curves(result)
 
 
 def graphs() -> Figure:
@@ -62,4 +71,4 @@ def networks() -> Figure:
     return plots.against(result, "network")
 
 
-STUDIES = unequal_links, push_sum, loss, graphs, staleness, networks
+STUDIES = unequal_links, push_sum, loss, main_table, graphs, staleness, networks

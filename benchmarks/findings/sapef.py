@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from matplotlib.figure import Figure
 
-from benchmarks.findings.shared import compare, sweep, with_figure
+from benchmarks.findings.shared import compare, sweep
 from dflsim import SweepResult, plots
 
 
@@ -19,20 +19,22 @@ def quickest(result: SweepResult) -> SweepResult:
 
 
 def feedback() -> Figure:
-    result = quickest(sweep("findings/feedback"))
-    compare(result, "method", ["rounds_to_target", "bytes_to_target", "accuracy"])
+    compare(quickest(sweep("findings/feedback_rates")), "method", ["accuracy"])
+    result = sweep("findings/feedback")
+    compare(result, "method", ["rounds_to_target", "auc", "accuracy"], ["bytes_to_target"])
+    over_all = result.runs.set_index("method").loc[["sapef, over all", "ef, over all", "cser"]]
+    compare(replace(result, runs=over_all.reset_index()), "method", ["rounds_to_target", "auc"])
     compare(sweep("findings/mismatch"), "method", ["gradient_mismatch"])
-    return plots.final(result, "rounds_to_target")
+    labels = {
+        "cser, step 2": "CSER, step 2",
+        "sapef, over all": "SA-PEF, over all",
+        "ef, over all": "EF, over all",
+    }
+    return plots.final(result, "rounds_to_target", labels=labels)
 
 
 def compression() -> Figure:
     compare(result := sweep("compressed_gossip"), "method", ["accuracy"], ["bytes_sent"])
-    server = with_figure(
-        sweep("compressed_server"),
-        "accuracy_at_20",
-        lambda run: run.metrics.set_index("round")["accuracy"][20],
-    )
-    compare(server, "method", ["accuracy"], ["accuracy_at_20"])
     return plots.curves(result, x="bytes_sent")
 
 

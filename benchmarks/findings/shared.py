@@ -16,7 +16,7 @@ from dflsim.report.study import finals
 FORMATS = {
     "accuracy": (100, 1),
     "accuracy_lost": (100, 1),
-    "accuracy_at_20": (100, 1),
+    "auc": (100, 1),
     "bias": (1, 3),
     "update_gain": (1, 2),
     "weight_slope": (1, 2),
@@ -61,10 +61,12 @@ def compare(result: SweepResult, axis: str, paired: Sequence[str], plain: Sequen
     print_table(result.folder.name, [*others, axis, *result.tuned, "seeds", *columns, *plain], rows())
 
 
-def sweep(name: str, train: bool = True, suffix: str = "", **options: Any) -> SweepResult:
+def sweep(
+    name: str, train: bool = True, suffix: str = "", device: str = "cpu", **options: Any
+) -> SweepResult:
     out = Path("runs", "findings", Path(name).name + suffix)
     with warnings.catch_warnings(action="ignore"):
-        return dflsim.sweep(name, out, train=train, device="cpu", **options)
+        return dflsim.sweep(name, out, train=train, device=device, **options)
 
 
 def on_fresh_seeds(name: str, seeds: Sequence[int]) -> SweepResult:

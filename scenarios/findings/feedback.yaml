@@ -1,24 +1,23 @@
-# Does SA-PEF reach a target sooner than EF, SAEF and CSER?
-extends: base.yaml
-topology: null
-duration: null
-server: {clients: 100, participation: 0.1, rounds: 100}
-channel: {loss: 0}
-nodes: {period: 1}
+# Does SA-PEF reach a target sooner than EF, SAEF and CSER? feedback_rates.yaml chose 0.1 for every method.
+server: {clients: 100, participation: 0.1, rounds: 60}
 data:
-  partition: {alpha: 0.5}
-model: {hidden: [128]}
-train: {steps: 5}
+  dataset: fashion_mnist
+  partition: {kind: dirichlet, alpha: 0.5}
+model: {kind: mlp, hidden: [128]}
+train: {optimizer: sgd, lr: 0.1, steps: 5, batch_size: 64}
+aggregator: {kind: fedavg, average: senders}
 compression: {kind: topk, ratio: 0.01}
 eval: {every: 2, target: 0.75}
 sweep:
   axes:
     method:
-      sapef 0.85: {compression.feedback.alpha: 0.85}
-      sapef 0.6: {compression.feedback.alpha: 0.6}
-      sapef 0.9: {compression.feedback.alpha: 0.9}
+      sapef: {compression.feedback: sapef}
       saef: {compression.feedback: saef}
       ef: {compression.feedback: ef}
+      ef_reset: {aggregator: ef_reset}
       cser: {aggregator: cser}
-      ratio 1: {compression.ratio: 1}
-    train.lr: [0.025, 0.05, 0.1, 0.2, 0.4]
+      cser, step 2: {aggregator: cser, server.lr: 2}
+      sapef, over all: {aggregator.average: participants}
+      ef, over all: {aggregator.average: participants, compression.feedback: ef}
+      dense: {compression: none}
+  seeds: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11]
