@@ -11,6 +11,8 @@ from dflsim.network.churn import while_present
 from dflsim.scenario.build import build_network
 from dflsim.scenario.loading import load_scenario
 
+pytestmark = pytest.mark.filterwarnings("ignore::dflsim.ScenarioWarning")
+
 MOVING = {"kind": "mobile", "nodes": 6, "range": 35, "mobility": {"speed": {"uniform": [5, 15]}}}
 TEN_A_SECOND = {"bandwidth": 1280}
 """Chunks of 16 bytes."""
