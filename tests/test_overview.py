@@ -99,7 +99,9 @@ def test_where_lower_is_better_the_lowest_leads_and_one_seed_proves_nothing(tmp_
     ]
 
 
-def test_a_table_too_long_for_the_page_is_sorted_before_it_is_cut(tmp_path):
+def test_a_table_too_long_for_the_page_is_sorted_before_it_is_cut(tmp_path, monkeypatch):
+    # Made-up runs have no summary to list these.
+    monkeypatch.setattr(Study, "own_figures", [])
     axes = {"link.latency": list(range(MOST_ROWS + 1))}
     sweep = made_up_sweep(tmp_path, axes, [0], lambda latency, _: {"accuracy": latency / 1000})
     table = contents(sweep).sections["Tables"][0].make()

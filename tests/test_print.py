@@ -128,9 +128,9 @@ def test_a_mean_and_its_margin_end_at_the_same_digit(metric, value, margin, text
 
 def test_names_that_are_not_listed_print_sensibly():
     names = Names()
-    keys = ["link.jitter", "top5_hits", "val_perplexity", "worst_aoi", "chunk_aoi_over_1.5", "mAP@50"]
+    keys = ["link.wobble", "top5_hits", "val_perplexity", "worst_aoi", "chunk_aoi_over_1.5", "mAP@50"]
     assert list(map(names, keys)) == [
-        *("Link jitter", "Top5 hits", "Validation perplexity", "Worst AoI"),
+        *("Link wobble", "Top5 hits", "Validation perplexity", "Worst AoI"),
         *("Share of AoI over 1.5 s", "mAP@50"),
     ]
     assert list(map(names.value, ["dflaa(tau=2)", "my_rule", 0.5])) == ["DFL-AA (tau=2)", "my_rule", "0.5"]

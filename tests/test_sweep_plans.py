@@ -119,7 +119,7 @@ def test_a_set_key_may_not_make_two_labels_the_same(given, axes):
         ({"axes": {"train.lr": [1]}, "select": {"over": ["train.rl"]}}, "did you mean 'train.lr'"),
         ({"axes": {"train.lr": [1]}, "select": {"over": ["train.lr"]}}, "needs data.validation"),
         ({"axes": {"train.lr": [1]}, "select": {"over": ["train.lr"], "by": "accuracy"}}, "val_accuracy"),
-        ({"axes": {"train.lr": [1]}, "select": {"over": ["train.lr"], "by": "val_f1"}}, "needs best"),
+        ({"axes": {"train.lr": [1]}, "select": {"over": ["train.lr"], "by": "val_hits"}}, "needs best"),
         ({"select": {"over": ["train.lr"], "by": "val_loss", "best": "highest"}}, "is the lowest"),
         ({"select": {"over": ["train.lr"], "best": "highest"}}, "best needs by"),
         ({"axes": {"train.lr": range(1000), "duration": range(1000)}}, "1,000,000 runs is past the limit"),
