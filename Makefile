@@ -13,10 +13,12 @@ test: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -n auto --maxprocesses 4
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
 bench: .venv/installed
 	$(BIN)/python -m benchmarks.bench
+	$(BIN)/python -m benchmarks.radio
+	$(BIN)/python -m benchmarks.ages
 
 gpu-check: .venv/installed
 	DFLSIM_TEST_DEVICE=cuda $(BIN)/pytest -n auto --maxprocesses 8 tests/test_against_naive.py

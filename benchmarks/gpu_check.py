@@ -40,8 +40,15 @@ AGREEMENTS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 
 
-def without_and_with_graphs(scenario: dflsim.Scenario) -> list[dflsim.Scenario]:
-    return [load_scenario(scenario, {"compute.cuda_graphs": graphs}) for graphs in (False, True)]
+FORMS: dict[str, dict[str, Any]] = {
+    "No graphs": {"compute.cuda_graphs": False},
+    "Wave graphs": {},
+    "Node graphs": {"compute.batched": False},
+}
+
+
+def in_each_form(scenario: dflsim.Scenario) -> list[dflsim.Scenario]:
+    return [load_scenario(scenario, overrides) for overrides in FORMS.values()]
 
 
 def movement(scenario: dflsim.Scenario, device: str) -> torch.Tensor:
@@ -61,7 +68,7 @@ def agreement(device: str) -> Iterator[list[Any]]:
         expected = movement(scenario, "cpu")
         errors = [
             float((movement(each, device) - expected).norm() / expected.norm())
-            for each in without_and_with_graphs(scenario)
+            for each in in_each_form(scenario)
         ]
         yield [
             name,
@@ -76,10 +83,8 @@ def speed(device: str) -> Iterator[list[Any]]:
         # The card's libraries load at their first use, which should count against neither side.
         baseline(workload(name, {"duration": 2}), device)
         plain = baseline(scenario, device)["wall_seconds"]
-        eager, graphs = (
-            simulate(each, device=device)["wall_seconds"] for each in without_and_with_graphs(scenario)
-        )
-        yield [name, plain, eager, plain / eager, graphs, plain / graphs]
+        times = [simulate(each, device=device)["wall_seconds"] for each in in_each_form(scenario)]
+        yield [name, plain, *(plain / each for each in times)]
 
 
 if __name__ == "__main__":
@@ -87,8 +92,6 @@ if __name__ == "__main__":
         sys.exit("PyTorch finds no CUDA device here")
     print(torch.cuda.get_device_name(), "with torch", torch.__version__)
     rows = list(agreement("cuda"))
-    print_table("Distance from the CPU's result", ["Scenario", "CUDA", "With graphs", "Verdict"], rows)
-    print_table(
-        "Speed", ["Workload", "Baseline s", "dflsim s", "Gain", "With graphs s", "Gain"], speed("cuda")
-    )
+    print_table("Distance from the CPU's result", ["Scenario", *FORMS, "Verdict"], rows)
+    print_table("Gain over the baseline", ["Workload", "Baseline s", *FORMS], speed("cuda"))
     sys.exit(any(row[-1] != "ok" for row in rows))
