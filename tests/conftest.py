@@ -5,3 +5,6 @@ import os
 if os.environ.setdefault("DFLSIM_TEST_DEVICE", "cpu") == "cpu":
     # Sweeps' workers and commands inherit this, and so does every run that leaves its device to `auto`.
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+# Tests already run on every core, and the libraries' own threads would spin while they wait for one.
+os.environ["OMP_NUM_THREADS"] = "1"

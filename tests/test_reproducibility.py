@@ -77,7 +77,10 @@ def process_state():
 
 
 @pytest.mark.parametrize("gradients", [True, False])
-def test_the_process_is_left_as_it_was(gradients):
+def test_the_process_is_left_as_it_was(request, gradients):
+    # A run works with one thread, so that number would hide a failure to restore it.
+    request.addfinalizer(lambda: torch.set_num_threads(1))
+    torch.set_num_threads(3)
     with torch.set_grad_enabled(gradients):
         before = process_state()
         result = run(GOSSIP | {"model": MODEL | {"init": "independent"}})
