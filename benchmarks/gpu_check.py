@@ -42,7 +42,7 @@ AGREEMENTS: dict[str, tuple[str, dict[str, Any]]] = {
 
 FORMS: dict[str, dict[str, Any]] = {
     "No graphs": {"compute.cuda_graphs": False},
-    "Wave graphs": {},
+    "Wave graphs": {"compute.batched": True},
     "Node graphs": {"compute.batched": False},
 }
 

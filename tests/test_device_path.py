@@ -27,6 +27,7 @@ from dflsim.scenario.estimate import estimate
 from dflsim.scenario.loading import load_scenario
 
 NOISY = {"data.augment": ["crop", "flip"], "model.norm": "batch", "model.dropout": 0.2}
+CONVOLVING = torch.nn.Conv2d(1, 3, 4), torch.nn.Flatten()
 METHODS = cases(
     dense={},
     topk=compressed("topk"),
@@ -150,6 +151,20 @@ def test_graphs_replay_noise_batch_norm_and_short_batches(monkeypatch, batched):
         found = run(GOSSIP, overrides).history
     torch.testing.assert_close(found, run(GOSSIP, overrides).history, atol=1e-4, rtol=1e-4)
     assert len(graphs) > 2
+
+
+@pytest.mark.parametrize(
+    ("model", "form"),
+    [("mlp", capture.WaveGraphs), (torch.nn.Sequential(*CONVOLVING), capture.NodeGraphs)],
+    ids=["mlp", "convolution"],
+)
+def test_only_models_that_convolve_get_a_graph_for_each_node(monkeypatch, model, form):
+    used, call = set(), capture.Captures.call
+    monkeypatch.setattr(capture.Captures, "call", lambda *given: used.add(type(given[0])) or call(*given))
+    with stand_in_card():
+        run(GOSSIP, {"model": model})
+    # The comparison with the CPU records a wave there.
+    assert used == {form, capture.Captures}
 
 
 def test_a_failed_capture_goes_on_uncaptured():

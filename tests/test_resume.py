@@ -39,7 +39,7 @@ class Restless(dflsim.WeightingRule):
         return [node.rng.random() / node.memory["total"] for _ in inbox]
 
 
-def interrupt(scenario, out, windows, **options):
+def interrupt(scenario, out, windows, device="cpu", **options):
     """Presses Ctrl-C after so many windows."""
     count = itertools.count(1)
 
@@ -50,7 +50,7 @@ def interrupt(scenario, out, windows, **options):
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
-            run_scenario(load_scenario(scenario), out, device="cpu", threads=1, progress=progress, **options)
+            run_scenario(load_scenario(scenario), out, device=device, threads=1, progress=progress, **options)
     finally:
         signal.signal(signal.SIGINT, previous)
 

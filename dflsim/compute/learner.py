@@ -197,7 +197,8 @@ class Learner:
         """A fixed rule: choosing by timing would make results depend on the machine's load."""
         if self._learning.batched is not None:
             return self._learning.batched
-        return self._on_card or (kernel.bytes <= MOST_BYTES_TO_BATCH and not kernel.convolves)
+        # Batching makes convolutions grouped ones, which are slow on both devices.
+        return not kernel.convolves and (self._on_card or kernel.bytes <= MOST_BYTES_TO_BATCH)
 
     def _initial_model(self, key: int) -> Tensor:
         if saved := self._learning.saved:

@@ -86,7 +86,7 @@ class ComputeSettings(Settings):
     """How training is executed."""
 
     batched: bool | None = None
-    """Train many nodes as one batch. Default: always on CUDA, and for small models on a CPU."""
+    """Train many nodes as one batch. Default: for models without convolutions, on a CPU if small."""
     cuda_graphs: bool = True
     """Replay each wave's local training as a CUDA graph, once that has agreed with the plain call."""
     precision: Literal["float32", "tf32"] = "float32"
