@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+ON_CARD := $(patsubst %,tests/test_%.py,on_card against_naive whole_methods own_tasks user_models random_models)
 
 # Modules are compiled at their first import. Without that cache, each process would compile PyTorch anew.
 unexport PYTHONDONTWRITEBYTECODE
@@ -21,7 +22,7 @@ bench: .venv/installed
 	$(BIN)/python -m benchmarks.ages
 
 gpu-check: .venv/installed
-	DFLSIM_TEST_DEVICE=cuda $(BIN)/pytest -n auto --maxprocesses 8 tests/test_against_naive.py
+	DFLSIM_TEST_DEVICE=cuda $(BIN)/pytest -n auto --maxprocesses 8 $(ON_CARD)
 	$(BIN)/python -m benchmarks.gpu_check
 
 findings: .venv/installed

@@ -81,7 +81,8 @@ def speed(device: str) -> Iterator[list[Any]]:
     for name in (*WORKLOADS, "resnet9"):
         scenario = workload(name)
         # The card's libraries load at their first use, which should count against neither side.
-        baseline(workload(name, {"duration": 2}), device)
+        baseline(short := workload(name, {"duration": 1}), device)
+        simulate(short, device=device)
         plain = baseline(scenario, device)["wall_seconds"]
         times = [simulate(each, device=device)["wall_seconds"] for each in in_each_form(scenario)]
         yield [name, plain, *(plain / each for each in times)]

@@ -65,11 +65,11 @@ class ChunkMasks:
     """Masks that travel to the device as bits."""
 
     def __init__(self, packed: NDArray[np.uint8], chunks: int, device: Device, dtype: torch.dtype) -> None:
-        self._bytes, self._chunks = Column(packed, device), chunks
+        self._bytes, self._chunks = device.upload(packed).int(), chunks
         self._bits_of_byte = (
             torch.arange(256, device=device.place)[:, None] >> torch.arange(8, device=device.place) & 1
         ).to(dtype)
 
     def __getitem__(self, span: slice) -> Tensor:
         """1 for each chunk that arrived, and 0 for the others."""
-        return torch.embedding(self._bits_of_byte, self._bytes[span].int()).flatten(1)[:, : self._chunks]
+        return torch.embedding(self._bits_of_byte, self._bytes[span]).flatten(1)[:, : self._chunks]

@@ -19,8 +19,8 @@ class TopK(Sparsifier, kind="topk"):
     def select_wave(self, vectors: Tensor, count: int, noise: Noise) -> Tensor:
         if devices.is_host(vectors.device):
             return torch.from_numpy(_largest(vectors.numpy().view(np.int32) & MAGNITUDE_BITS, count))
-        places = torch.arange(vectors.shape[1], device=vectors.device)
-        keys = torch.add(-places, vectors.view(torch.int32) & MAGNITUDE_BITS, alpha=2**32)
+        tie_breaks = torch.arange(0, -vectors.shape[1], -1, device=vectors.device)
+        keys = torch.add(tie_breaks, vectors.view(torch.int32) & MAGNITUDE_BITS, alpha=2**32)
         return keys.topk(count, sorted=False).indices.sort().values
 
 
