@@ -111,12 +111,6 @@ class Graph:
         return sparse.csr_array((np.ones(len(self.sources)), (self.sources, self.targets)), shape=shape)
 
     @cached_property
-    def in_slots(self) -> NDArray[np.int64]:
-        """Each link's place among the in-links of its target."""
-        order = np.argsort(self.targets, kind="stable")
-        return np.argsort(order) - np.searchsorted(self.targets[order], self.targets)
-
-    @cached_property
     def symmetric(self) -> bool:
         """Whether every link has a reverse link, whatever their values."""
         count = len(self.names)
