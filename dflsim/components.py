@@ -103,7 +103,7 @@ class Component(Settings):
     """
 
     family: ClassVar[str]
-    kinds: ClassVar[dict[str, type["Component"]]]
+    kinds: ClassVar[dict[str, type[Component]]]
     default_kind: ClassVar[str]
     """The kind of a mapping that names none."""
 

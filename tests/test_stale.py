@@ -139,6 +139,7 @@ def test_files_under_the_data_root():
     [
         (True, "from far_weight import WEIGHT", ""),
         (False, f"{EXTEND}; from far_weight import WEIGHT", ""),
+        (False, f"{EXTEND}\nlazy from far_weight import WEIGHT", ""),
         (False, EXTEND, "from far_weight import WEIGHT"),
         (False, f"{EXTEND}; WEIGHT = importlib.import_module('far_' + 'weight'.lower()).WEIGHT", ""),
     ],
@@ -165,6 +166,31 @@ def test_a_module_that_the_session_imported_before_it_was_edited_is_read_afresh(
     sys.path.pop()
     write("elsewhere/far_weight.py", "WEIGHT = 0.1")
     assert load_scenario(WITH_RULE).aggregator.weigh([None], None) == [0.1]
+
+
+def rule_with_a_lazy_import(weight):
+    write("elsewhere/far_weight.py", f"WEIGHT = {weight}")
+    sys.path.append(str(Path("elsewhere").resolve()))
+    sys.modules.pop("far_weight", None)
+    names = {"__name__": "__main__", "__file__": "script.py"}
+    top = "lazy from far_weight import WEIGHT\nlazy import not_installed"
+    exec(RULE.format(top=top, inside="if not node: not_installed.call()"), names)
+    return TINY | {"aggregator": names["Rule"]}
+
+
+def test_what_a_script_imports_lazily_counts_whether_or_not_it_has_been_used():
+    scenario = rule_with_a_lazy_import(0.5)
+    before = identity_of(scenario)
+    dflsim.run(scenario)
+    assert identity_of(scenario) == before
+    edited = identity_of(rule_with_a_lazy_import(0.125))
+    assert "the code of aggregator was edited" in differences(before, edited)
+
+
+def test_what_a_script_imports_lazily_reaches_a_worker():
+    scenario = rule_with_a_lazy_import(0.5)
+    runs = dflsim.sweep(scenario, "out", workers=1).runs
+    assert list(runs["weights_hash"]) == [dflsim.run(scenario).summary["weights_hash"]], list(runs["error"])
 
 
 def test_a_file_that_a_plugin_reads_as_it_is_loaded():

@@ -1,6 +1,7 @@
 """Models as people write them, against plain PyTorch with a module for each node."""
 
 import ctypes
+import functools
 import random
 
 import numpy as np
@@ -11,6 +12,7 @@ from naive.comparison import GOSSIP, compare, run
 from torch import nn
 
 import dflsim
+from dflsim.learning.modules import copy_module
 
 BASE = GOSSIP | {
     "duration": 3,
@@ -444,6 +446,25 @@ class AddsTwoParameters(Net):
 
 def test_gradients_that_share_memory_are_decayed_apart():
     compare(BASE, {"model": AddsTwoParameters, "train.weight_decay": 0.3}, 1e-4)
+
+
+def test_a_copys_functions_read_the_copy_wherever_they_are_held():
+    original = nn.Linear(1, 1)
+
+    def closure():
+        return original.weight
+
+    original.held = {
+        "closure": closure,
+        "default": lambda weight=original.weight: weight,
+        "partial": functools.partial(closure),
+        "wrapped": lambda: closure(),
+    }
+    original.nested = ([closure], closure)
+    copy = copy_module(original)
+    for module in (original, copy):
+        functions = [*module.held.values(), module.nested[0][0], module.nested[1]]
+        assert all(function() is module.weight for function in functions)
 
 
 def test_an_instance_keeps_its_hooks():

@@ -1,6 +1,7 @@
-"""The `dflsim` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+"""The `dflsim` command. Its imports are lazy, so that `--help` is quick."""
 
 import functools
+import json
 import signal
 import sys
 import warnings
@@ -13,6 +14,14 @@ import typer
 
 from dflsim.errors import InputError
 from dflsim.version import VERSION
+lazy from dflsim import report
+lazy from dflsim.api import load
+lazy from dflsim.cli.display import WarningLines, complain
+lazy from dflsim.cli.graphs import show_topology
+lazy from dflsim.cli.inspecting import check_scenario, show_choices
+lazy from dflsim.cli.running import list_runs, run_all, run_once
+lazy from dflsim.scenario.bundled import copy_example
+lazy from dflsim.scenario.reference import json_schema, reference_page
 
 app = typer.Typer(
     help="Simulate decentralized federated learning over lossy links. Start with: dflsim run quickstart",
@@ -47,8 +56,6 @@ def command(name: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     def register(function: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(function)
         def guarded(**options: Any) -> None:
-            from dflsim.cli.display import WarningLines, complain
-
             try:
                 with warnings.catch_warnings():
                     warnings.simplefilter("always", UserWarning)
@@ -94,8 +101,6 @@ def run(
     threads: Annotated[int | None, typer.Option(min=1, help="CPU threads. Default: one a core.")] = None,
 ) -> None:
     """Run a scenario once, or resume it."""
-    from dflsim.cli.running import run_once
-
     run_once(scenario, sets or [], out, not no_train, device.value, threads)
 
 
@@ -118,8 +123,6 @@ def sweep(
     ] = False,
 ) -> None:
     """Run what is missing of a sweep, and write its report."""
-    from dflsim.cli.running import list_runs, run_all
-
     if only_list:
         list_runs(scenario, sets or [], not no_train)
     elif not run_all(scenario, sets or [], out, not no_train, device.value, workers, scheduler, time_limit):
@@ -127,22 +130,17 @@ def sweep(
 
 
 @command("report")
-def report(
+def write_report(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run's or a sweep's folder.")],
 ) -> None:
     """Write report.html, with its figures and tables."""
-    from dflsim.api import load
-    from dflsim.report import write_report
-
     load(folder)
-    print(write_report(folder))
+    print(report.write_report(folder))
 
 
 @command("check")
 def check(scenario: ScenarioName, sets: Sets = None, no_train: NoTrain = False) -> None:
     """Validate a scenario; print it in full, with its memory and work."""
-    from dflsim.cli.inspecting import check_scenario
-
     check_scenario(scenario, sets or [], not no_train)
 
 
@@ -154,24 +152,18 @@ def topology(
     plot: Annotated[Path | None, typer.Option(metavar="PNG", help="Draw the graph.")] = None,
 ) -> None:
     """Describe a graph: size, degrees, connectivity, loss and spectral gap."""
-    from dflsim.cli.graphs import show_topology
-
     show_topology(file, sets or [], as_json, plot)
 
 
 @command("list")
 def list_choices() -> None:
     """List the bundled scenarios and every kind of component."""
-    from dflsim.cli.inspecting import show_choices
-
     show_choices()
 
 
 @command("init")
 def init(example: Annotated[str, typer.Argument(help="A name from `dflsim list`.")] = "quickstart") -> None:
     """Copy a bundled scenario here, with the files that it names."""
-    from dflsim.scenario.bundled import copy_example
-
     scenario, *others = copy_example(example, Path())
     print(f"Wrote {', '.join(map(str, [scenario, *others]))}. Next: dflsim check {scenario}")
 
@@ -183,10 +175,6 @@ def schema(
     ] = False,
 ) -> None:
     """Print the scenario file's JSON Schema, for editors."""
-    import json
-
-    from dflsim.scenario.reference import json_schema, reference_page
-
     sys.stdout.write(reference_page() if markdown else json.dumps(json_schema(), indent=2) + "\n")
 
 

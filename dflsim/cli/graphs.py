@@ -15,6 +15,10 @@ from dflsim.network.files.formats import HoldsContacts, HoldsMovements
 from dflsim.network.files.movements import FOR_EVER, read_movements
 from dflsim.network.graph import Graph
 from dflsim.scenario.bundled import bundled_scenarios
+lazy from dflsim.report import draw_graph
+lazy from dflsim.scenario.build import build_network
+lazy from dflsim.scenario.estimate import estimate
+lazy from dflsim.scenario.loading import load_scenario
 
 Described = tuple[Graph, Floats, dict[str, Any]]
 """A graph, its links' loss and its figures."""
@@ -31,16 +35,10 @@ def show_topology(name: str, sets: list[str], as_json: bool, plot: Path | None) 
     else:
         show_table(["", ""], figures.items())
     if plot:
-        from dflsim.report import draw_graph
-
         draw_graph(graph, loss, plot)
 
 
 def _of_scenario(source: Any, sets: list[str]) -> Described:
-    from dflsim.scenario.build import build_network
-    from dflsim.scenario.estimate import estimate
-    from dflsim.scenario.loading import load_scenario
-
     scenario = load_scenario(source, sets)
     estimate(scenario, train=False)  # Refuses a graph that is too large to build.
     network = build_network(scenario)

@@ -14,6 +14,7 @@ from dflsim.scenario.identity import identity
 from dflsim.scenario.loading import read_document
 from dflsim.sweeps.plan import plan_sweep
 from dflsim.sweeps.running import run_sweep
+lazy from dflsim.report import plot_run
 
 HEADLINE = [
     "status",
@@ -46,8 +47,6 @@ def run_once(
     keys = [*HEADLINE[:2], *result.summary.get("own_figures", []), *HEADLINE[2:]]
     figures = {key: shown(result.summary.get(key), key) for key in keys}
     show_table(["", ""], [(key, text) for key, text in figures.items() if text])
-
-    from dflsim.report import plot_run
 
     print(f"Results are in {out}, with a plot in {plot_run(result, out)}")
 

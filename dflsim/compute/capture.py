@@ -57,7 +57,7 @@ class Captures:
         try:
             captured = self._capture(function, _copies(given))
             found = _copies(captured(_copies(given)))
-        except (UntraceableError, RuntimeError):
+        except UntraceableError, RuntimeError:
             return None
         expected = function(_copies(given))
         if not all(torch.equal(found[name], expected[name]) for name in expected):

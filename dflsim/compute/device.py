@@ -22,7 +22,7 @@ class Device:
     """The memory of a GPU. There, launches and uploads are the cost, and one thread issues all work."""
 
     @classmethod
-    def named(cls, name: str) -> "Device":
+    def named(cls, name: str) -> Device:
         place = torch.device(name)
         return cls(place, torch.cuda.get_device_properties(place).total_memory if name == "cuda" else 0)
 

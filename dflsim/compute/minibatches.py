@@ -35,7 +35,7 @@ class Minibatches:
 
     def stacked(self, nodes: NDArray[np.int64], counts: NDArray[np.int64]) -> NDArray[np.int32]:
         """The `rows` of these trainings. One with fewer batches than the others ends in empty ones."""
-        each, steps = list(map(self.rows, nodes.tolist(), counts.tolist())), self.steps[nodes]
+        each, steps = list(map(self.rows, nodes.tolist(), counts.tolist(), strict=True)), self.steps[nodes]
         stacked = np.full((len(nodes), steps.max(), self.size), NO_ROW, np.int32)
         stacked[np.arange(steps.max()) < steps[:, None]] = np.concatenate(each)
         return stacked

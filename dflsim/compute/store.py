@@ -3,9 +3,11 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from dflsim.compute.device import Column, Device, Rows
@@ -29,7 +31,7 @@ class Matrix:
             self.tensor = torch.zeros(rows, width, dtype=dtype, device=self._device.place)
         else:
             # NumPy asks for huge pages, and rows that are never used are never paged in.
-            self.array = np.zeros((rows, width), ARRAY_TYPES[dtype])
+            self.array: NDArray[Any] = np.zeros((rows, width), ARRAY_TYPES[dtype])
             self.tensor = torch.from_numpy(self.array)
 
     def grow(self, rows: int) -> None:

@@ -11,7 +11,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path, PurePath
-from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import (
+    CellType,
+    CodeType,
+    FunctionType,
+    LazyImportType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any
 
 import numpy as np
@@ -23,7 +31,7 @@ SETTLED_SECONDS = 2
 
 _BOOKKEEPING = re.compile(r"(?!__private_attributes__|__call__)__\w+__|_abc_impl|model_post_init")
 _PLAIN = (str, bytes, int, float, complex, PurePath, type(None))
-_END = object()
+_END = sentinel("_END")
 
 
 def file_digest(path: Path) -> str:
@@ -66,6 +74,13 @@ def fingerprint(value: Any) -> str:
     for each in _walk(value):
         digest.update(_text(each).encode() + b"\0")
     return digest.hexdigest()
+
+
+def imported(value: Any) -> Any:
+    """What a `lazy import` stands for, or None if that is not installed. Other values are left alone."""
+    with suppress(ImportError):
+        return value.resolve() if isinstance(value, LazyImportType) else value
+    return None
 
 
 def own_functions(value: Any) -> list[FunctionType]:
@@ -255,9 +270,10 @@ def _is_own_module(module: Any) -> bool:
 def _members(owner: type | ModuleType) -> list[tuple[str, Any]]:
     """By name, since a class that has been pickled has them in another order."""
     return sorted(
-        (name, member)
-        for name, member in vars(owner).items()
-        if not isinstance(member, MemberDescriptorType)
+        (name, imported(member))
+        for name, member in list(vars(owner).items())
+        # The function behind a class's annotations holds its whole namespace, caches included.
+        if not isinstance(member, MemberDescriptorType) and not name.startswith("__annotate")
         if not _BOOKKEEPING.fullmatch(name)
         or (isinstance(member, FunctionType) and is_users_own(member.__module__))
     )
@@ -289,7 +305,7 @@ def _globals_read(function: FunctionType) -> dict[str, Any]:
         elif each.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
             # Each reading has its own entry, so that one of a whole module is not taken back.
             name = f"{len(read)} {each.argval}"
-            read[name] = function.__globals__.get(each.argval)
+            read[name] = imported(function.__globals__.get(each.argval))
         else:
             name = ""
     return read

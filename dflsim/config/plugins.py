@@ -62,7 +62,7 @@ class Plugin:
     code: Code | None = field(default=None, compare=False)
 
     @classmethod
-    def of(cls, target: Any) -> "Plugin":
+    def of(cls, target: Any) -> Plugin:
         reads.watch()
         return cls(name_of(target), fingerprint(target), target)
 

@@ -85,7 +85,7 @@ class Framing:
         self.decodable: Callable[[Any], Any] | None = None
         """From the entries that arrived to the values that are known, where a message is a code for those."""
 
-    def carrying(self, size: int) -> "Framing":
+    def carrying(self, size: int) -> Framing:
         """The same chunks, with so many more bytes spread evenly over them."""
         larger = copy(self)
         larger.sizes = self.sizes + np.diff(np.arange(self.chunks + 1) * size // self.chunks)

@@ -40,7 +40,7 @@ class Node:
     local_steps: int = 1
     """Minibatches in each of its local trainings."""
     flips_labels: bool = False
-    lie: Callable[["Node", Version], Version] | None = None
+    lie: Callable[[Node, Version], Version] | None = None
     observer: Observer | None = None
     receivers: Sequence[int] | None = None
     """The links that get this step's message, which are chosen before `publish`. None is every out-link."""

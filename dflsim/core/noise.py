@@ -78,7 +78,7 @@ class Noise:
         self.given, self.keys, self._draws = given, keys, 0
 
     @classmethod
-    def from_generator(cls, rng: np.random.Generator, device: torch.device) -> "Noise":
+    def from_generator(cls, rng: np.random.Generator, device: torch.device) -> Noise:
         """For a wave of one node."""
         noise = cls([], torch.from_numpy(rng.integers(-(2**31), 2**31, (1, 2), np.int32)).to(device))
         noise.generators = [rng]
@@ -89,7 +89,7 @@ class Noise:
         """A NumPy generator for each node, for draws that are made on the host."""
         return [stream(*key) for key in self.given]
 
-    def last_row(self) -> "Noise":
+    def last_row(self) -> Noise:
         """Gives the wave's last node the numbers that it would get next here."""
         noise = Noise(self.given[-1:], self.keys[-1:])
         noise._draws = self._draws

@@ -17,4 +17,4 @@ def expand(firsts: Integers, counts: Integers) -> tuple[Integers, Integers]:
 def batches(sizes: Integers, budget: int) -> Iterator[slice]:
     """Neighbouring items whose sizes add up to about the budget. A larger item is not split."""
     cuts = np.flatnonzero(np.diff((np.cumsum(sizes) - sizes) // budget, prepend=-1)).tolist()
-    return map(slice, cuts, [*cuts[1:], len(sizes)])
+    return map(slice, cuts, [*cuts[1:], len(sizes)], strict=False)

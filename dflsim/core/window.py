@@ -68,7 +68,7 @@ class Terms:
         """The operation of each part."""
         return np.arange(len(self.counts)).repeat(self.counts)
 
-    def reordered(self, order: Integers) -> "Terms":
+    def reordered(self, order: Integers) -> Terms:
         counts = self.counts[order]
         parts = np.arange(counts.sum()) + (self.bounds[order] - (np.cumsum(counts) - counts)).repeat(counts)
         columns = self.models, self.fills, self.links, self.masks, self.weights

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
-from typing import TypeVar
 
 import numpy as np
 
@@ -22,8 +21,6 @@ from dflsim.network.network import Network
 
 CHANGES_AT_ONCE = 4096
 """As Python objects, all changes of a long trace would take several times the memory."""
-
-AnyStation = TypeVar("AnyStation", bound=Station)
 
 
 class Gossip(Simulation):
@@ -58,7 +55,7 @@ class Gossip(Simulation):
             self.timeline.process(self._steps(node))
         self.timeline.process(self._evaluations())
 
-    def _make_stations(self, kind: type[AnyStation], policy: SendPolicy) -> list[AnyStation]:
+    def _make_stations[Kind: Station](self, kind: type[Kind], policy: SendPolicy) -> list[Kind]:
         return [
             kind(agent, host, self.links, radio, policy, len(self.hosts))
             for agent, host, radio in zip_longest(self.agents, self.hosts, self.radios)

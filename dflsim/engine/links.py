@@ -31,7 +31,7 @@ class Host:
     drift: float
     up: bool = True
     outages: int = 0
-    out_links: list["Link"] = field(default_factory=list)
+    out_links: list[Link] = field(default_factory=list)
     transmitting: int = 0
     receiving: int = 0
     computing: int = 0

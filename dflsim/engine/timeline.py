@@ -22,7 +22,7 @@ EVALUATION = 1 << 33
 Transfer = tuple[int, int, int, int, Payload]
 """A transmission that has ended: link, time sent, time of arrival, mask (0 if lost) and payload."""
 
-Process = Generator[simpy.Event, Any, None]
+Process = Generator[simpy.Event, Any]
 
 
 class Timeline(simpy.Environment):

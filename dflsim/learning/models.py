@@ -9,6 +9,7 @@ import torch
 from pydantic import ConfigDict, Field, PositiveInt, ValidationInfo, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
 from torch import nn
+lazy from torchvision.models import get_model
 
 from dflsim.components import Component
 from dflsim.config import reads
@@ -233,8 +234,6 @@ class ResNet18(Model, kind="resnet18"):
     architecture: ClassVar[str] = "resnet18"
 
     def build(self, shape: DataShape) -> nn.Module:
-        from torchvision.models import get_model
-
         channels, *sides = self._image_size(shape, smallest=1)
         network = get_model(self.architecture, num_classes=shape.outputs)
         if max(sides) <= 64:

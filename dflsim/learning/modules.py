@@ -50,38 +50,50 @@ def copy_module(module: nn.Module) -> nn.Module:
 
     After `copy.deepcopy`, a hook such as `lambda *_: self.scale` still reads the original's parameters.
     """
-    hooks = {parameter: gradient_hooks(parameter) for parameter in module.parameters()}
-    held = [vars(layer) for layer in module.modules()], list(hooks.values())
-    twins = {id(function): (function, _with_own_cells(function)) for function in _functions(held)}
-    memo: dict[int, Any] = {key: twin for key, (_, twin) in twins.items()}
-    duplicate = copy.deepcopy(module, memo)
-    for parameter, own in hooks.items():
-        if own and parameter.requires_grad:
-            add_hooks(memo[id(parameter)], copy.deepcopy(own, memo))
-    for function, twin in twins.values():
-        twin.__defaults__ = tuple(memo.get(id(each), each) for each in function.__defaults__ or ())
-        twin.__kwdefaults__ = {
-            key: memo.get(id(each), each) for key, each in (function.__kwdefaults__ or {}).items()
-        }
-        for old, new in zip(function.__closure__ or (), twin.__closure__ or (), strict=True):
-            if old != CellType():
-                new.cell_contents = memo.get(id(old.cell_contents), old.cell_contents)
+    copies: dict[int, Any] = {}
+    duplicate = copy.deepcopy(module, copies)
+    for parameter in module.parameters():
+        if parameter.requires_grad and (hooks := gradient_hooks(parameter)):
+            add_hooks(copies[id(parameter)], _rebound(copy.deepcopy(hooks, copies), copies))
+    for layer in duplicate.modules():
+        _rebound(vars(layer), copies)
     return duplicate
 
 
-def _functions(value: Any) -> Iterator[FunctionType]:
-    """Those in a module's attributes that can hold on to a part of it."""
-    if isinstance(value, FunctionType) and (value.__closure__ or value.__defaults__ or value.__kwdefaults__):
-        yield value
-    elif isinstance(value, partial):
-        yield from _functions(value.func)
-    elif isinstance(value, dict | list | tuple):
-        for member in value.values() if isinstance(value, dict) else value:
-            yield from _functions(member)
+def _rebound(value: Any, copies: dict[int, Any]) -> Any:
+    """Replaces each function in a deep copy that can hold on to a part of the original."""
+    match value:
+        case FunctionType() if value.__closure__ or value.__defaults__ or value.__kwdefaults__:
+            return _twin(value, copies)
+        case partial():
+            function = _rebound(value.func, copies)
+            value.__setstate__((function, value.args, value.keywords, vars(value)))  # type: ignore[attr-defined]
+        case dict() | list():
+            for key, old in list(value.items() if isinstance(value, dict) else enumerate(value)):
+                if (new := _rebound(old, copies)) is not old:
+                    value[key] = new
+        case tuple():
+            members = [_rebound(each, copies) for each in value]
+            if any(new is not old for new, old in zip(members, value, strict=True)):
+                return getattr(value, "_make", type(value))(members)
+    return value
 
 
-def _with_own_cells(function: FunctionType) -> FunctionType:
+def _twin(function: FunctionType, copies: dict[int, Any]) -> FunctionType:
+    """The same code, with the copies in its closure and its defaults."""
+    if id(function) in copies:
+        return copies[id(function)]
+
+    def copy_of(held: Any) -> Any:
+        return _rebound(held, copies) if isinstance(held, FunctionType) else copies.get(id(held), held)
+
     cells = tuple(CellType() for _ in function.__closure__ or ())
     twin = FunctionType(function.__code__, function.__globals__, function.__name__, None, cells)
+    copies[id(function)] = copies[id(twin)] = twin
     twin.__dict__.update(function.__dict__)
+    twin.__defaults__ = tuple(map(copy_of, function.__defaults__ or ()))
+    twin.__kwdefaults__ = {name: copy_of(each) for name, each in (function.__kwdefaults__ or {}).items()}
+    for old, new in zip(function.__closure__ or (), cells, strict=True):
+        if old != CellType():
+            new.cell_contents = copy_of(old.cell_contents)
     return twin

@@ -74,7 +74,7 @@ def blaming(what: str) -> Iterator[None]:
     """Turns what a user's code raises into one line, which starts with `what`."""
     try:
         yield
-    except (InputError, MemoryError, torch.OutOfMemoryError):
+    except InputError, MemoryError, torch.OutOfMemoryError:
         raise
     except Exception as error:
         raise InputError(f"{what}: {explained(error)}") from error

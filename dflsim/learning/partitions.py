@@ -76,7 +76,7 @@ class Dirichlet(Partition, kind="dirichlet"):
     def owners(self, data: Data, rows: Rows, nodes: int, draws: np.random.Generator) -> Rows:
         labels = data.train_y[rows]
         order, dealt = _shuffled_by_class(labels, draws), []
-        for count in np.bincount(labels):
+        for count in np.bincount(labels).tolist():
             # Evenly spaced points with a random start give each node its share, rounded without bias.
             points = (np.arange(count) + draws.random()) / max(count, 1)
             dealt.append(np.searchsorted(np.cumsum(self._shares(nodes, draws))[:-1], points, side="right"))

@@ -30,7 +30,7 @@ class SavedModels:
         self._shared = self._by_node.pop("", {})
 
     @classmethod
-    def read(cls, path: Path) -> "SavedModels":
+    def read(cls, path: Path) -> SavedModels:
         try:
             with path.open("rb") as file:
                 # A safetensors file starts with its header's length, in 8 bytes, and then JSON.
@@ -98,7 +98,7 @@ class SavedModels:
             tensor.detach().copy_(value)
         return module
 
-    def start_of(self, node: str, flat: "FlatModule") -> tuple[Tensor, Tensor]:
+    def start_of(self, node: str, flat: FlatModule) -> tuple[Tensor, Tensor]:
         """The node's vector and its counters. All else must be as `flat` has it, since nodes share that."""
         values = self.matched(node, flat.module)
         travelling, counters = (

@@ -39,7 +39,7 @@ def measure_model(model: Model, shape: DataShape, chunk_bytes: int, activations:
         # Loading weights into a module with no memory warns that nothing is copied.
         with torch.device("meta"), warnings.catch_warnings(action="ignore"):
             flat = FlatModule(build_module(model, shape, 0))
-    except (RuntimeError, TypeError):
+    except RuntimeError, TypeError:
         # Its constructor needs real values.
         with blaming("model: building it fails"):
             flat = FlatModule(build_module(model, shape, 0))

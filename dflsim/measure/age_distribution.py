@@ -39,7 +39,7 @@ class AgeDistribution:
             excess = np.rint(np.maximum(ages - threshold, 0) * SECOND).astype(np.int64)
             self.sums[:, column] += copies @ (excess >> _LOW_BITS), copies @ (excess & 2**_LOW_BITS - 1)
 
-    def copy(self) -> "AgeDistribution":
+    def copy(self) -> AgeDistribution:
         return copy.deepcopy(self)
 
     def shares_over(self, total: float) -> list[float]:

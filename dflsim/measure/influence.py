@@ -26,7 +26,7 @@ class Influence:
         chunks = -(-layout.parameters // layout.chunk_length)
         self._chunks = np.sort(stream(seed, "influence").permutation(chunks)[:sample])
         sizes = np.minimum(layout.chunk_length, layout.parameters - self._chunks * layout.chunk_length)
-        self._chunk_shares, self._nodes = sizes / max(1, sizes.sum()), nodes
+        self._chunk_shares, self._nodes = sizes / max(1, int(sizes.sum())), nodes
         self._record = tempfile.SpooledTemporaryFile(MOST_BYTES_IN_MEMORY)  # noqa: SIM115
         self._windows: list[tuple[int, int, float]] = []
         self._linear = sample > 0
@@ -80,7 +80,7 @@ class Influence:
             arrived = np.unpackbits(packed, axis=1, count=sample)
             gaps, chunk = (models - fills) * sample, np.arange(sample)
             with np.errstate(all="ignore"):
-                for level in map(slice, bounds, bounds[1:]):
+                for level in map(slice, bounds[:-1], bounds[1:], strict=True):
                     sources = arrived[level] * gaps[level, None] + fills[level, None] * sample + chunk
                     passed = slopes.take(outs[level], 0) * weights[level]
                     np.add.at(slopes.ravel(), sources.ravel(), passed.ravel())

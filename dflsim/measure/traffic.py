@@ -50,7 +50,7 @@ class EventsHash:
         self._parts[2].update(b"%x," * len(table) % tuple([each[3] for each in log.transfers]))
         return steps, table.T
 
-    def copy(self) -> "EventsHash":
+    def copy(self) -> EventsHash:
         twin = EventsHash()
         twin._parts = [part.copy() for part in self._parts]
         return twin

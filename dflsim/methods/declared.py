@@ -21,7 +21,7 @@ class Named(dict[str, Any]):
             f"'{name}' is not in `{self._declared_in}`, which has {', '.join(self) or 'no names'}"
         )
 
-    def last_row(self) -> "Named":
+    def last_row(self) -> Named:
         return Named(self._declared_in, {name: each[-1:].clone() for name, each in self.items()})
 
     def replaced(self) -> dict[str, Tensor]:

@@ -29,7 +29,7 @@ def call(family: str, hook: Callable[..., Any], *arguments: Any, also_alone: boo
     result = _explained(family, hook, arguments)
     states = [(each, own) for each, own in zip(arguments, alone, strict=True) if isinstance(each, dict)]
     for in_wave, by_itself in [(result, _explained(family, hook, alone)), *states]:
-        if not all(map(_agree, _tensors(in_wave), _tensors(by_itself))):
+        if not all(map(_agree, _tensors(in_wave), _tensors(by_itself), strict=False)):
             raise InputError(
                 f"{family}: {hook.__name__}() gives a node other results alone than among others; each row "
                 "is one node's, so reduce with dim=1, and draw random numbers from `noise` only"

@@ -71,7 +71,7 @@ class Channel(Component, family="channel"):
 
     def links(self, graph: Graph, seed: int) -> list[LinkState]:
         ends = graph.sources.tolist(), graph.targets.tolist()
-        return list(map(LinkState, *ends, self.mean_loss(graph, seed).tolist()))
+        return list(map(LinkState, *ends, self.mean_loss(graph, seed).tolist(), strict=True))
 
     def arrivals(self, link: LinkState, chunks: int) -> NDArray[np.bool_]:
         """Whether each of the link's next chunks arrives."""
@@ -316,7 +316,7 @@ def _least_gain(loss: float) -> float:
 def _tracks(motion: Motion) -> list[Track]:
     points = motion.points
     planes = [points[:, 0] + 1j * points[:, 1], *points[:, 2:].T.copy()]
-    spans = map(slice, motion.firsts, motion.lasts + 1)
+    spans = map(slice, motion.firsts, motion.lasts + 1, strict=True)
     return [(motion.times[span], [plane[span] for plane in planes]) for span in spans]
 
 

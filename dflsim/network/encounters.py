@@ -93,7 +93,7 @@ def _passages(motion: Motion, reach: float, until: float) -> Iterator[_Passages]
     low = firsts.min()
     while (ahead := stops > low).any():
         low = max(low, firsts[ahead].min())
-        high = low + max(1, _PASSAGES_AT_ONCE // ahead.sum())
+        high = low + max(1, _PASSAGES_AT_ONCE // int(ahead.sum()))
         begin = np.maximum(firsts, low)
         owners, slices = expand(begin, (np.minimum(stops, high) - begin).clip(0))
         nodes = there[owners]

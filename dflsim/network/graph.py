@@ -47,7 +47,7 @@ class Graph:
         targets: ArrayLike,
         values: dict[str, NDArray[np.float64]] | None = None,
         positions: NDArray[np.float64] | None = None,
-    ) -> "Graph":
+    ) -> Graph:
         """Sorts the links, drops loops and keeps the first of repeats. `values` has keys of UNSTATED."""
         names = list(map(str, range(nodes))) if isinstance(nodes, int) else nodes
         sources, targets = np.asarray(sources, np.int64), np.asarray(targets, np.int64)
@@ -68,7 +68,7 @@ class Graph:
         starts: NDArray[np.float64],
         ends: NDArray[np.float64],
         duration: float,
-    ) -> "Graph":
+    ) -> Graph:
         """Links both ways between nodes that meet during the run. Contacts may overlap, in any order."""
         starts = np.maximum(starts, 0)
         kept = (starts <= duration) & (starts < ends) & (ones != others)
@@ -79,14 +79,14 @@ class Graph:
         graph = cls.from_links(names, *np.divmod(pairs, len(names)))
         return replace(graph, contacts=Contacts(links, starts, ends, duration))
 
-    def both_ways(self) -> "Graph":
+    def both_ways(self) -> Graph:
         """With each missing reverse link added, as a copy of the link that is there."""
         values = {name: np.tile(getattr(self, name), 2) for name in UNSTATED}
         sources, targets = np.r_[self.sources, self.targets], np.r_[self.targets, self.sources]
         graph = Graph.from_links(self.names, sources, targets, values, self.positions)
         return replace(graph, loss_from_trace=self.loss_from_trace, blank_bandwidth=self.blank_bandwidth)
 
-    def at(self, names: list[str], positions: ArrayLike) -> "Graph":
+    def at(self, names: list[str], positions: ArrayLike) -> Graph:
         """With positions, which are given in the order of `names`."""
         row = {name: at for at, name in enumerate(names)}
         return replace(self, positions=np.asarray(positions, float)[[row[name] for name in self.names]])
@@ -99,7 +99,7 @@ class Graph:
                 "write it (inf is unlimited), or set link.bandwidth"
             )
 
-    def within_range(self, radio_range: float) -> "Graph":
+    def within_range(self, radio_range: float) -> Graph:
         """The same nodes, linked wherever they are at most this far apart."""
         # The margin keeps a pair at exactly the range from depending on rounding.
         pairs = KDTree(self.positions).query_pairs(radio_range * (1 + 1e-12), output_type="ndarray")

@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import BeforeValidator, Field
+lazy from scipy.signal import lfilter  # It takes long to import, and nothing else needs it.
 
 from dflsim.components import Component, InputFile
 from dflsim.config.quantities import MAX_SECONDS, Quantity, Within, draw
@@ -149,8 +150,6 @@ class GaussMarkov(InASquare, kind="gauss_markov"):
 
     def _wander(self, seed: int, name: str, keys: Integers) -> Floats:
         """Standard normal values, each correlated with the one before by `memory`."""
-        from scipy.signal import lfilter  # It takes long to import, and nothing else needs it.
-
         shocks = _drawn({"normal": [0, 1]}, seed, name, keys)
         shocks[:, 1:] *= math.sqrt(1 - self.memory**2)
         return lfilter([1], [1, -self.memory], shocks, axis=1)

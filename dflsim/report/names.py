@@ -298,7 +298,7 @@ class Notation:
     suffix: str = ""
 
     @classmethod
-    def of(cls, metric: str, typical: float, decimals: int | None = None) -> "Notation":
+    def of(cls, metric: str, typical: float, decimals: int | None = None) -> Notation:
         """By default, per cent has one decimal, and anything else three digits of the typical value."""
         if is_percent(metric):
             return cls(100, 1 if decimals is None else decimals)

@@ -48,7 +48,7 @@ class Look:
     dash: Any = "-"
 
     @classmethod
-    def numbered(cls, index: int) -> "Look":
+    def numbered(cls, index: int) -> Look:
         """Our three lists differ in length, so 220 looks pass before one comes again."""
         cycles = {"color": COLOURS, "marker": MARKERS, "linestyle": DASHES}
         cycles |= preferred("axes.prop_cycle", cycler(color=COLOURS)).by_key()

@@ -119,7 +119,7 @@ class Table:
                     lines.append(rf"\cmidrule(lr){{{first}-{first + count - 1}}}")
                 first += count
         lines += [" & ".join(escaped(column.title) for column in self.columns) + r" \\", r"\midrule"]
-        lines += [" & ".join(map(typeset, row, self.columns)) + r" \\" for row in self.rows]
+        lines += [" & ".join(map(typeset, row, self.columns, strict=True)) + r" \\" for row in self.rows]
         text = "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
         if path is not None:
             Path(path).write_text(text, "utf-8")
@@ -139,7 +139,8 @@ class Table:
         spans = "".join(f'<th colspan="{count}">{html.escape(title)}</th>' for title, count in self._groups())
         titles = "".join(tag("th", Cell(column.title), column) for column in self.columns)
         tags = ["th" if index < self.stub else "td" for index in range(len(self.columns))]
-        body = "".join(f"<tr>{''.join(map(tag, tags, row, self.columns))}</tr>\n" for row in self.rows)
+        lines = ("".join(map(tag, tags, row, self.columns, strict=True)) for row in self.rows)
+        body = "".join(f"<tr>{line}</tr>\n" for line in lines)
         head = f"<tr>{spans}</tr>" if spans else ""
         return f"<table>\n<thead>{head}<tr>{titles}</tr></thead>\n<tbody>\n{body}</tbody>\n</table>"
 

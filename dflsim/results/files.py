@@ -128,7 +128,7 @@ def locked(folder: Path) -> Iterator[None]:
     """Creates the folder and holds it. The operating system drops the lock when the process dies."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-    except (FileExistsError, NotADirectoryError):
+    except FileExistsError, NotADirectoryError:
         raise InputError(f"{folder}: a file is in the way of this folder") from None
     try:
         lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)
@@ -143,5 +143,5 @@ def is_locked(folder: Path) -> bool:
     try:
         with locked(folder):
             return False
-    except (InputError, OSError):
+    except InputError, OSError:
         return True

@@ -21,6 +21,8 @@ from dflsim.results.files import (
     write_json,
 )
 from dflsim.scenario.yaml_text import read_yaml, to_yaml
+lazy from dflsim.learning.saved import SavedModels
+lazy from dflsim.results.models import blank_module
 
 if TYPE_CHECKING:
     from torch import nn
@@ -76,8 +78,8 @@ class RunResult:
     """Where moving nodes were, in frames."""
     node_history: pd.DataFrame = field(default_factory=_no_rows("node_history"), repr=False)
     """A row per evaluation for each of a sample of the nodes."""
-    _models: "FinalModels | None" = field(default=None, repr=False, init=False)
-    _source: "Scenario | None" = field(default=None, repr=False, init=False)
+    _models: FinalModels | None = field(default=None, repr=False, init=False)
+    _source: Scenario | None = field(default=None, repr=False, init=False)
 
     def __post_init__(self) -> None:
         for name in ("nodes", "links", "classes", "link_history", *FURTHER_TABLES):
@@ -87,19 +89,16 @@ class RunResult:
         """A scenario may hold Python objects that cannot be pickled."""
         return vars(self) | {"_source": None}
 
-    def remember(self, scenario: "Scenario", models: "FinalModels | None" = None) -> None:
+    def remember(self, scenario: Scenario, models: FinalModels | None = None) -> None:
         """Lets `model` do without the folder's files."""
         self._source, self._models = scenario, models or self._models
 
-    def model(self, node: str | int | None = None, into: "nn.Module | None" = None) -> "nn.Module":
+    def model(self, node: str | int | None = None, into: nn.Module | None = None) -> nn.Module:
         """A node's final model, on the CPU and in evaluation mode. `node` is its name, as in `nodes`.
 
         The default is the first node, which with a server has the server's model. `into` is a module to
         fill, in place of a new one from the scenario.
         """
-        from dflsim.learning.saved import SavedModels
-        from dflsim.results.models import blank_module
-
         names = self.nodes["node"].astype(str).tolist()
         if (name := names[0] if node is None else str(node)) not in names:
             raise InputError(f"there is no node '{name}'; {suggestion(name, names[:MOST_SUGGESTED])}")
@@ -155,7 +154,7 @@ class RunResult:
         self.folder = folder
 
     @classmethod
-    def load(cls, folder: Path | str) -> "RunResult":
+    def load(cls, folder: Path | str) -> RunResult:
         folder = Path(folder)
         if not (folder / SUMMARY).exists():
             advice = "; run it again to resume" if (folder / SCENARIO).exists() else ""

@@ -57,7 +57,7 @@ def _stored(folder: Path) -> dict[str, Any] | None:
     """None for a damaged identity too, which must not keep other runs from being found."""
     try:
         stored = read_json(folder / IDENTITY)
-    except (InputError, OSError):
+    except InputError, OSError:
         return None
     return stored if is_identity(stored) else None
 

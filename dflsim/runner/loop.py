@@ -240,7 +240,7 @@ class Run:
             if saved["format"] == 1:
                 tensors = format_1.migrated(tensors, self.store, self._program, simulation)
             restore(tensors, self.store, self._program)
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             raise checkpoints.unusable(ELSEWHERE) from None
         remembered = [key for key in tensors if key.startswith("recorder/")]
         self.recorder.resume({key.removeprefix("recorder/"): tensors[key].clone() for key in remembered})

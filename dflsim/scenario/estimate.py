@@ -74,7 +74,7 @@ class Estimate:
     most_window_steps: int
     card_bytes: int = 0
 
-    def on_card(self, card_bytes: int) -> "Estimate":
+    def on_card(self, card_bytes: int) -> Estimate:
         return replace(self, card_bytes=card_bytes)
 
     @property

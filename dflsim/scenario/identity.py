@@ -16,7 +16,7 @@ from dflsim.scenario.schema import Scenario
 
 __all__ = ["differences", "digest", "holds_sections", "identity", "named_files", "named_plugins"]
 
-_ABSENT = object()
+_ABSENT = sentinel("_ABSENT")
 _NOT_IN_THE_NAME = ("defaults", "opened", "folders")
 """These depend on how the scenario was written, on what the process has run, and on where the study lies."""
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from dflsim.scenario.schema import Scenario
 
 
-def obstacles(scenario: "Scenario") -> Iterator[str]:
+def obstacles(scenario: Scenario) -> Iterator[str]:
     """The built-in settings under which the first part of a run depends on its length."""
     end, every = scenario.server.rounds if scenario.server else scenario.duration or 0, scenario.eval.every
     if every is None or nanoseconds(end) % nanoseconds(every):

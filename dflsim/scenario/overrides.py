@@ -22,7 +22,7 @@ class Override(NamedTuple):
     value: Any
 
     @classmethod
-    def of(cls, key: str, value: Any) -> "Override":
+    def of(cls, key: str, value: Any) -> Override:
         parts = str(key).split(".")
         if parts[:2] == ["sweep", "axes"] and len(parts) > 3:
             parts[2:] = [".".join(parts[2:])]

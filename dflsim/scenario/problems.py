@@ -1,15 +1,13 @@
 """Pydantic's findings as one line: where, which key, and what is wrong."""
 
 import reprlib
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from dflsim.components import Settings, Written
 from dflsim.errors import InputError, suggestion
-
-Section = TypeVar("Section", bound=Settings)
 
 
 class UnknownKey(InputError):
@@ -18,7 +16,7 @@ class UnknownKey(InputError):
     path: tuple[str, ...] = ()
 
 
-def validated(section: type[Section], data: Any, source: str, key: str = "") -> Section:
+def validated[Section: Settings](section: type[Section], data: Any, source: str, key: str = "") -> Section:
     """`data` as settings. `source` names it where a key does not know its line; `key` is where it lies."""
     try:
         return section.model_validate(data)

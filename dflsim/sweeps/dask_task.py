@@ -5,6 +5,8 @@ import tempfile
 import threading
 from typing import Any
 
+lazy from distributed import get_worker
+
 from dflsim.sweeps.gpus import take_turn
 from dflsim.sweeps.worker import Worker
 
@@ -38,8 +40,6 @@ def call_in_child(
     function: str, *arguments: Any, on_gpu: bool = False, seconds: float | None = None, topic: str = ""
 ) -> Any:
     """A Dask task. It announces its start under `topic`, since Dask counts queued tasks as processing."""
-    from distributed import get_worker
-
     host = get_worker()
     if topic:
         host.log_event(topic, host.get_current_task())

@@ -9,12 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 
 import filelock
+lazy import torch  # A Dask worker's own process imports this module, and should stay small.
 
 
 def visible_gpus() -> list[str]:
     """As CUDA_VISIBLE_DEVICES names them."""
-    import torch  # A Dask worker's own process imports this module, and should stay small.
-
     count, listed = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
     return listed.split(",")[:count] if listed else list(map(str, range(count)))
 

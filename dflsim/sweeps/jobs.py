@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import LazyImportType
 from typing import Any
 
 import cloudpickle
@@ -16,7 +17,7 @@ import torch
 
 from dflsim.components import Written
 from dflsim.config import reads
-from dflsim.config.fingerprints import Pinned
+from dflsim.config.fingerprints import Pinned, imported
 from dflsim.config.imports import folder_of
 from dflsim.config.ownership import is_users_own
 from dflsim.errors import InputError
@@ -82,6 +83,9 @@ class _Pickler(cloudpickle.Pickler):
             plain = torch.nn.Parameter(value.data, value.requires_grad)
             # As state, the hooks may refer back to the parameter.
             return *plain.__reduce_ex__(4)[:2], hooks, None, None, add_hooks
+        if isinstance(value, LazyImportType):
+            # It cannot be pickled, so what it stands for goes in its place.
+            return imported, (imported(value),)
         return super().reducer_override(value)
 
 

@@ -23,6 +23,7 @@ from dflsim.sweeps.jobs import Job
 from dflsim.sweeps.ledger import Ledger, Progress
 from dflsim.sweeps.local import run_here, run_in_workers
 from dflsim.sweeps.plan import Plan
+lazy from dflsim import report
 
 
 def run_sweep(
@@ -68,9 +69,7 @@ def run_sweep(
                     run_in_workers(ledger, workers, time_limit)
             finally:
                 ledger.close()
-            from dflsim.report import write_report
-
-            write_report(folder)
+            report.write_report(folder)
     result = SweepResult.load(folder)
     result.show_warnings()
     return result

@@ -77,7 +77,7 @@ class Worker:
             if (reply := pickle.load(process.stdout)) == STARTED:
                 watch.start()
                 reply = pickle.load(process.stdout)
-        except (EOFError, OSError, ValueError, pickle.UnpicklingError):
+        except EOFError, OSError, ValueError, pickle.UnpicklingError:
             process.kill()
             late = f"it passed the time limit of {seconds:g} s" if overdue.is_set() else ""
             raise WorkerDied(late or _ending(process.wait())) from None

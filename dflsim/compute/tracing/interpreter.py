@@ -22,7 +22,7 @@ def interpreted(graph: fx.Graph, constants: Mapping[str, Tensor]) -> Callable[..
     """The graph as a function, or None if it has a call that the interpreter lacks."""
     try:
         compiled = _C._create_function_from_graph("kernel", _Translation(graph, constants).target)
-    except (AttributeError, RuntimeError, TypeError):
+    except AttributeError, RuntimeError, TypeError:
         return None
 
     def call(*arguments: Tensor) -> Any:

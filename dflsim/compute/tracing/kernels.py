@@ -72,20 +72,20 @@ class Trial:
     model: Sequence[Tensor]
 
     @classmethod
-    def of(cls, purpose: Purpose, result: Sequence[Tensor], model: Sequence[Tensor]) -> "Trial":
+    def of(cls, purpose: Purpose, result: Sequence[Tensor], model: Sequence[Tensor]) -> Trial:
         """The loss is compared on its own, since its size would widen the gradient's tolerance."""
         return cls(result, model) if purpose == "outputs" else cls(result[:-1], [*model, result[-1]])
 
-    def matches(self, expected: "Trial") -> bool:
+    def matches(self, expected: Trial) -> bool:
         tolerance = TOLERANCES[expected.model[0].dtype]
         return agree(self.result, expected.result, tolerance) and self._left_alike(expected, tolerance)
 
-    def is_near(self, expected: "Trial") -> bool:
+    def is_near(self, expected: Trial) -> bool:
         found, wanted = (torch.cat([each.flatten() for each in trial.result]) for trial in (self, expected))
         close = found.shape == wanted.shape and (found - wanted).norm() <= FLIPPED_RELUS * wanted.norm()
         return bool(close) and self._left_alike(expected, 1e-3)
 
-    def _left_alike(self, expected: "Trial", tolerance: float) -> bool:
+    def _left_alike(self, expected: Trial, tolerance: float) -> bool:
         return all(
             agree([one], [other], tolerance) for one, other in zip(self.model, expected.model, strict=True)
         )
@@ -182,7 +182,7 @@ class Kernels:
                     self._in_float64, min(size, FLOAT64_ROWS), min(rows, FLOAT64_ROWS - 1)
                 )
                 return found.matches(expected)
-            except (UntraceableError, RuntimeError):
+            except UntraceableError, RuntimeError:
                 return False
 
     @cached_property
@@ -275,7 +275,7 @@ class Kernels:
             # In float64 no ReLU flips, so that a form which is right agrees closely however deep the network.
             if found.is_near(expected) and self._holds_in_float64(form, purpose, min(size, FLOAT64_ROWS)):
                 return function
-        except (UntraceableError, RuntimeError):
+        except UntraceableError, RuntimeError:
             pass
         return None
 
@@ -299,7 +299,7 @@ class Kernels:
             one = verified(rewrites.for_one_node) or verified(rewrites.as_recorded)
             if one is None or used != used_again:
                 raise UntraceableError("a trace of it gives other results than it does")
-        except (InputError, MemoryError, torch.OutOfMemoryError):
+        except InputError, MemoryError, torch.OutOfMemoryError:
             raise
         except Exception as obstacle:
             with flat.guarding_constants():

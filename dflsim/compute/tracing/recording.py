@@ -116,7 +116,7 @@ def _generator_states(device: torch.device) -> Any:
 class _NoValues(TorchFunctionMode):
     """These read a tensor's values without any ATen call that the recorder would see."""
 
-    def __init__(self, recorder: "_Recorder") -> None:
+    def __init__(self, recorder: _Recorder) -> None:
         super().__init__()
         self._recorder = recorder
 

@@ -38,7 +38,7 @@ class Rows:
     """The cells of the last comment above the rows, which is where numpy and SNAP write the header."""
 
     @classmethod
-    def split(cls, path: Path, text: str) -> "Rows":
+    def split(cls, path: Path, text: str) -> Rows:
         written = _INVISIBLE.sub("", unicodedata.normalize("NFC", text)).splitlines(keepends=True)
         lines = ["" if _COMMENT.match(line) else line for line in written]
         mark = _separator(lines, ".csv" in path.name.lower())
@@ -61,7 +61,7 @@ class Rows:
         cells = np.array(list(zip_longest(*rows, fillvalue="")), object).T
         return cls(path, cells[:, 1:], cells[:, 0].astype(np.int64), comment)[:]
 
-    def __getitem__(self, kept: slice | np.ndarray) -> "Rows":
+    def __getitem__(self, kept: slice | np.ndarray) -> Rows:
         """These rows, without the empty columns at their right."""
         width = np.flatnonzero((self.cells[kept] != "").any(axis=0)).max(initial=0) + 1
         return replace(self, cells=self.cells[kept, :width], lines=self.lines[kept])

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from dflsim.errors import InputError, ScenarioWarning
 
@@ -17,7 +17,6 @@ MAX_FILE_BYTES = 64_000_000
 """The most that a text file may hold, after decompression."""
 
 _notes: ContextVar[list[tuple[object, str]]] = ContextVar("notes")
-Parsed = TypeVar("Parsed")
 
 
 def read_text(path: Path, limit: int | None = None) -> str:
@@ -43,7 +42,7 @@ def note(path: object, remark: str) -> None:
         warnings.warn(f"{path}: {remark}", ScenarioWarning, stacklevel=2)
 
 
-def parsed_once(reader: Callable[..., Parsed], limit: int | None = None) -> Callable[..., Parsed]:
+def parsed_once[Parsed](reader: Callable[..., Parsed], limit: int | None = None) -> Callable[..., Parsed]:
     """Remembers what `reader(path, ...)` gave for the file's contents. Each caller gets a copy of its own."""
 
     @functools.lru_cache(maxsize=16)

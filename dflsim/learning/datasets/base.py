@@ -9,6 +9,7 @@ from dflsim.config.fingerprints import fingerprint
 from dflsim.learning.data import Data, DataShape
 from dflsim.learning.datasets.memory import once
 from dflsim.learning.own.objects import holds_data
+lazy from dflsim.learning.datasets.users import FunctionDataset
 
 _KINDS_BY_ENDING = {".npz": "npz", ".json": "leaf"} | dict.fromkeys(
     (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".pq"), "table"
@@ -61,8 +62,6 @@ class Dataset(Component, family="dataset"):
 
     @classmethod
     def from_plugin(cls, target: Any, settings: dict[str, Any]) -> Any:
-        from dflsim.learning.datasets.users import FunctionDataset
-
         return FunctionDataset.model_validate({**settings, "function": target})
 
 

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PositiveInt, model_validator
+lazy from sklearn.datasets import load_digits
 
 from dflsim.core.streams import stream
 from dflsim.learning.data import Data, DataShape, blank
@@ -37,8 +38,6 @@ class Digits(BuiltIn, kind="digits"):
         return self.load(seed, nodes, root) if labels else blank(self.shape(nodes))
 
     def _read(self) -> Data:
-        from sklearn.datasets import load_digits
-
         pixels, labels = load_digits(return_X_y=True)
         images, labels = (pixels / 8 - 1).astype(np.float32).reshape(-1, 1, 8, 8), labels.astype(np.int64)
         test, train = np.split(stream(0, "digits").permutation(len(labels)), [self.shape(1).test_rows])

@@ -90,7 +90,7 @@ def _read(path: Path) -> Users:
         rows = {name: (list(each["x"]), list(each["y"])) for name, each in stored["user_data"].items()}
         listed = [str(name) for name in stored.get("users", rows)]
         counts = dict(zip(listed, stored["num_samples"], strict=True)) if "num_samples" in stored else {}
-    except (KeyError, TypeError, AttributeError, ValueError):
+    except KeyError, TypeError, AttributeError, ValueError:
         raise InputError(
             "not LEAF's form: users, num_samples, and user_data with each user's x and y"
         ) from None

@@ -3,11 +3,9 @@
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
 from dflsim.learning.data import Data
-
-Answer = TypeVar("Answer")
 
 KEPT_IN_MEMORY = 2
 _loaded: dict[Hashable, Data] = {}
@@ -38,7 +36,7 @@ def reading_once() -> Iterator[None]:
         _answers.reset(token)
 
 
-def once(question: Hashable, find: Callable[[], Answer]) -> Answer:
+def once[Answer](question: Hashable, find: Callable[[], Answer]) -> Answer:
     """The answer, which is remembered until the end of `reading_once`."""
     answers = _answers.get()
     if answers is None:

@@ -15,6 +15,7 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import PositiveFloat, model_validator
+lazy from torchvision import datasets
 
 from dflsim.errors import InputError, ScenarioWarning
 from dflsim.learning.data import Data, DataShape, blank
@@ -148,8 +149,6 @@ class Published(Dataset):
 
 
 def _torchvision(name: str) -> Any:
-    from torchvision import datasets
-
     return getattr(datasets, name)
 
 
@@ -188,7 +187,7 @@ class Mnist(Published, kind="mnist"):
         return []
 
     def _decode(self, root: Path) -> Data:
-        train_x, train_y, test_x, test_y = map(_read_idx, self._files(root), (3, 1, 3, 1))
+        train_x, train_y, test_x, test_y = map(_read_idx, self._files(root), (3, 1, 3, 1), strict=True)
         return Data(train_x[:, None], train_y.astype(np.int64), test_x[:, None], test_y.astype(np.int64))
 
     def _download(self, root: Path) -> None:

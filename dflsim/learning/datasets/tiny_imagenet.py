@@ -4,6 +4,8 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+lazy from torchvision.datasets import utils
+lazy from torchvision.datasets.folder import pil_loader
 
 from dflsim.errors import InputError
 from dflsim.learning.data import Data, DataShape
@@ -50,8 +52,6 @@ class TinyImagenet(Published, kind="tiny_imagenet"):
         return Data(self._pixels(train), train_y.astype(np.int64), self._pixels(test), test_y)
 
     def _pixels(self, files: list[Path]) -> NDArray[np.uint8]:
-        from torchvision.datasets.folder import pil_loader
-
         images = np.empty((len(files), *self.published.inputs), np.uint8)
         for row, path in enumerate(files):
             try:
@@ -61,9 +61,7 @@ class TinyImagenet(Published, kind="tiny_imagenet"):
         return images
 
     def _download(self, root: Path) -> None:
-        from torchvision.datasets.utils import download_and_extract_archive
-
-        download_and_extract_archive(ADDRESS, root, md5=MD5)
+        utils.download_and_extract_archive(ADDRESS, root, md5=MD5)
 
     def _archives(self, root: Path) -> tuple[list[str], Path]:
         return [ADDRESS], root

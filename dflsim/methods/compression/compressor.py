@@ -39,7 +39,7 @@ class Compressor(Component, family="compression"):
         """For each row, the coordinates that are sent and the values that the receiver decodes."""
         raise NotImplementedError
 
-    def coder(self, layout: Layout, name: str = "compressor") -> "Coder":
+    def coder(self, layout: Layout, name: str = "compressor") -> Coder:
         """For one run. Two coders of one node need two names."""
         return Coder(self)
 
@@ -111,7 +111,7 @@ class Sparsifier(Compressor):
             chosen = [own_code.call(self.family, self.select, vector, count, rng) for vector, rng in pairs]
         try:
             rows = [torch.as_tensor(each, device=vectors.device) for each in chosen]
-        except (TypeError, ValueError, RuntimeError):
+        except TypeError, ValueError, RuntimeError:
             rows = []
         if len(rows) == len(vectors) and all(row.shape == (count,) and _is_whole(row) for row in rows):
             indices = torch.stack(rows).long()

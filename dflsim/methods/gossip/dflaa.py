@@ -10,7 +10,6 @@ from pydantic import Field
 
 from dflsim.core.messages import Message
 from dflsim.core.node import Node
-from dflsim.methods.gossip.sparse import AnyInbox
 from dflsim.methods.gossip.weighting_rule import WeightingRule
 from dflsim.methods.inbox import DEFAULT_BETA, Inbox, RecountingInbox
 from dflsim.network.graph import Graph
@@ -39,10 +38,10 @@ class DflAa(WeightingRule, kind="dflaa"):
     relative: bool = True
     """Subtract the smallest age in the inbox."""
 
-    def inbox(self, kind: type[AnyInbox]) -> AnyInbox:
+    def inbox[Kind: Inbox](self, kind: type[Kind]) -> Kind:
         # A sparse message is used once, so the two estimates do not differ for it.
         if kind is Inbox and self.estimate == "per_aggregation":
-            kind = cast(type[AnyInbox], RecountingInbox)
+            kind = cast(type[Kind], RecountingInbox)
         return kind(self.max_age, self.beta, self.c_min, stamps=self.age == "timestamp")
 
     def weigh(self, inbox: Sequence[Message], node: Node) -> list[float]:

@@ -6,8 +6,8 @@ from pydantic import Field
 
 from dflsim.core.messages import Message
 from dflsim.core.node import Node
-from dflsim.methods.gossip.sparse import AnyInbox
 from dflsim.methods.gossip.weighting_rule import WeightingRule
+from dflsim.methods.inbox import Inbox
 
 
 class FixedMix(WeightingRule, kind="fixed_mix"):
@@ -31,5 +31,5 @@ class AdPsgd(WeightingRule, kind="ad_psgd"):
 class Local(WeightingRule, kind="local"):
     """Never aggregates: the floor for every comparison. It still sends, so that its network is the same."""
 
-    def inbox(self, kind: type[AnyInbox]) -> AnyInbox:
+    def inbox[Kind: Inbox](self, kind: type[Kind]) -> Kind:
         return kind(c_min=float("inf"))

@@ -14,7 +14,7 @@ was last sent stays as it is. To a neighbour that is not chosen, a message is as
 """
 
 from functools import partial
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 from pydantic import Field
 from torch import Tensor
@@ -30,8 +30,6 @@ from dflsim.methods.compression.packets import make_packet
 from dflsim.methods.inbox import Inbox
 from dflsim.methods.protocol import Agent, Aggregator, LinkWeights, Setup
 
-AnyInbox = TypeVar("AnyInbox", bound=Inbox)
-
 SENT = "sent"
 
 
@@ -41,7 +39,7 @@ class InboxRule(Aggregator):
     max_age: float | None = Field(None, ge=0)
     """Seconds after which a held message is dropped."""
 
-    def inbox(self, kind: type[AnyInbox]) -> AnyInbox:
+    def inbox[Kind: Inbox](self, kind: type[Kind]) -> Kind:
         return kind(self.max_age)
 
     def objection(self, compressor: Compressor, with_server: bool) -> str | None:

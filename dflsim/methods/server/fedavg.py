@@ -16,8 +16,8 @@ from dflsim.core.operations import Received
 from dflsim.methods.compression import Compressor
 from dflsim.methods.compression.feedback import Residuals
 from dflsim.methods.compression.packets import make_packet
-from dflsim.methods.gossip.sparse import AnyInbox
 from dflsim.methods.gossip.weighting_rule import WeightingRule
+from dflsim.methods.inbox import Inbox
 from dflsim.methods.protocol import SERVER, Coordinator, Setup
 from dflsim.methods.server.uploads import Uploads
 from dflsim.network.graph import Graph
@@ -36,7 +36,7 @@ class FedAvg(WeightingRule, kind="fedavg"):
     def weight(self, samples: int) -> float:
         return float(samples) if self.weighting == "samples" else 1.0
 
-    def inbox(self, kind: type[AnyInbox]) -> AnyInbox:
+    def inbox[Kind: Inbox](self, kind: type[Kind]) -> Kind:
         return kind(self.max_age, c_min=1.0)
 
     def weigh(self, inbox: Sequence[Message], node: Node) -> list[float]:

@@ -66,7 +66,7 @@ class Nodes:
     server: Tensors = field(init=False)
     """With a server, the vectors that it `broadcasts`."""
 
-    def last_row(self) -> "Nodes":
+    def last_row(self) -> Nodes:
         alone = copy(self)
         vars(alone).update({name: own_code.last_row(each) for name, each in vars(self).items()})
         return alone

@@ -78,7 +78,7 @@ class Messages:
     def __iter__(self) -> Iterator[None]:
         raise TypeError("the inbox holds a whole wave's messages as tensors; use values(name) or mean(name)")
 
-    def last_row(self) -> "Messages":
+    def last_row(self) -> Messages:
         """Those of the wave's last receiver."""
         arrivals = self._arrivals
         own = arrivals.receivers == arrivals.owners - 1

@@ -93,8 +93,10 @@ def _meetings(table: Table, starts: Floats, ends: Floats) -> Meetings:
     ones, others = (pd.Index(names).get_indexer(table.cells[end]) for end in ENDS)
     for unfit, what in ((ones == others, "of a node with itself"), (starts == ends, "that last no time")):
         if unfit.any():
+            first = int(unfit.argmax())
             note(
-                table.path, f"dropped {unfit.sum()} contact(s) {what} (first: {table.place(unfit.argmax())})"
+                table.path,
+                f"dropped {unfit.sum()} contact(s) {what} (first: {table.place(first)})",
             )
     return Meetings(names, ones, others, starts, ends)
 

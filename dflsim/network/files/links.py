@@ -84,7 +84,7 @@ def _check_repeats(table: Table, keys: np.ndarray, values: list[tuple[str, Float
         for row in np.flatnonzero(column != column[first])[:1]:
             raise table.error(row, f"repeats {table.place(first[row])} with another {name}; keep one of them")
     if len(repeats := np.flatnonzero(first != np.arange(len(keys)))):
-        note(table.path, f"merged {len(repeats)} repeated link(s) (first: {table.place(repeats[0])})")
+        note(table.path, f"merged {len(repeats)} repeated link(s) (first: {table.place(repeats.item(0))})")
 
 
 def graph_of_positions(path: Path, cells: pd.DataFrame, meanings: Meanings) -> Graph:

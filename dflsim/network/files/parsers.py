@@ -88,7 +88,7 @@ def _matrix_market(text: str) -> nx.Graph:
     if rows != columns or entries > len(text):
         raise ValueError(f"expected a whole square matrix, not {entries} entries in {rows} by {columns}")
     names = dict(enumerate(numbered_nodes("the matrix", rows, 1)))
-    matrix = scipy.sparse.coo_array(scipy.io.mmread(io.StringIO(text)))
+    matrix = scipy.sparse.coo_array(scipy.io.mmread(io.StringIO(text), spmatrix=False))
     return nx.relabel_nodes(nx.from_scipy_sparse_array(matrix, create_using=nx.MultiDiGraph), names)
 
 

@@ -29,7 +29,7 @@ def graph_of_networkx(given: nx.Graph, origin: Path | str, meanings: Meanings) -
     places = [node.get("pos", [node[key] for key in "xyz" if key in node]) for node in given.nodes.values()]
     try:
         positions = np.array(places, float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return graph
     usable = positions.shape[1:] in ((2,), (3,)) and np.isfinite(positions).all()
     return graph.at(names, positions) if usable else graph

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
 from dflsim.config.tables import note, parsed_once, read_text
 from dflsim.errors import InputError
@@ -11,10 +11,9 @@ MAX_TRACE_BYTES = 256_000_000
 MAX_TRACE_LINES = 3_000_000
 
 Start = float | Literal["first"]
-Parsed = TypeVar("Parsed")
 
 
-def trace_reader(reader: Callable[..., Parsed]) -> Callable[..., Parsed]:
+def trace_reader[Parsed](reader: Callable[..., Parsed]) -> Callable[..., Parsed]:
     return parsed_once(reader, MAX_TRACE_BYTES)
 
 
