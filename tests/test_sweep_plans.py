@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from dflsim import InputError, ScenarioWarning
+from dflsim.learning import sizes
 from dflsim.results.selection import Criterion, choices
 from dflsim.scenario.loading import read_document
 from dflsim.sweeps.local import cores, worker_count
@@ -20,6 +21,13 @@ def plan(*overrides, base=None, **sweep):
 
 def labels(planned):
     return [tuple(cell.labels.values()) for cell in planned.cells]
+
+
+def test_a_model_is_measured_once_for_all_its_cells(monkeypatch):
+    measured, measure = [], sizes._measure
+    monkeypatch.setattr(sizes, "_measure", lambda *given: measured.append(given) or measure(*given))
+    planned = plan(base={"model": "mlp"}, axes={"model.hidden": [4, 8], "train.lr": [0.1, 1]}, seeds=[0, 1])
+    assert len({cell.estimate.parameters for cell in planned.cells}) == len(measured) == 2
 
 
 def test_every_combination_runs_under_every_seed():

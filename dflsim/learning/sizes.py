@@ -8,10 +8,12 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
+from dflsim.config.fingerprints import fingerprint
 from dflsim.core.framing import Layout
 from dflsim.errors import InputError
 from dflsim.learning.calling import outputs_of
 from dflsim.learning.data import DataShape
+from dflsim.learning.datasets.memory import once
 from dflsim.learning.flat import FlatModule, build_module, same_values
 from dflsim.learning.models import Model
 from dflsim.learning.modules import seeded
@@ -34,6 +36,12 @@ class ModelSize:
 
 
 def measure_model(model: Model, shape: DataShape, chunk_bytes: int, activations: bool = False) -> ModelSize:
+    """A sweep's cells mostly share their model, and a large one takes a second to measure."""
+    question = "model size", fingerprint(model), shape, chunk_bytes, activations
+    return once(question, lambda: _measure(model, shape, chunk_bytes, activations))
+
+
+def _measure(model: Model, shape: DataShape, chunk_bytes: int, activations: bool) -> ModelSize:
     """It is built without memory first, so that one that is too large can be refused."""
     try:
         # Loading weights into a module with no memory warns that nothing is copied.

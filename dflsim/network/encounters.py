@@ -139,8 +139,8 @@ def _solve(motion: Motion, passages: _Passages, ones: Integers, others: Integers
     times, velocities = motion.times, motion.velocities
     pairs, legs = expand(passages.first_legs[ones], passages.leg_counts[ones])
     ones, others = ones[pairs], others[pairs]
-    since = np.maximum(np.maximum(passages.starts[ones], passages.starts[others]), times[legs])
-    till = np.minimum(np.minimum(passages.ends[ones], passages.ends[others]), times[legs + 1])
+    since = np.maximum.reduce([passages.starts[ones], passages.starts[others], times[legs]])
+    till = np.minimum.reduce([passages.ends[ones], passages.ends[others], times[legs + 1]])
     partners = passages.nodes[others]
     first = motion.waypoints(partners, since)
     last = np.minimum(motion.waypoints(partners, till), motion.lasts[partners] - 1)
@@ -157,8 +157,8 @@ def _solve(motion: Motion, passages: _Passages, ones: Integers, others: Integers
     miss = gap + closing * nearest[:, None]
     slack = reach**2 - np.einsum("ij,ij->i", miss, miss)
     half = np.where(moving, np.sqrt(slack.clip(0) / np.where(moving, rate, 1)), np.inf)
-    starts = np.maximum(origin + (nearest - half), np.maximum(since[rows], origin))
-    ends = np.minimum(origin + (nearest + half), np.minimum(till[rows], times[other_legs + 1]))
+    starts = np.maximum.reduce([origin + (nearest - half), since[rows], origin])
+    ends = np.minimum.reduce([origin + (nearest + half), till[rows], times[other_legs + 1]])
     met = (slack >= 0) & (starts < ends)
     keys = motion.nodes[legs[met]] * len(motion.firsts) + motion.nodes[other_legs[met]]
     return keys, starts[met], ends[met]
