@@ -1,11 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/pip install --no-compile
 ON_CARD := $(patsubst %,tests/test_%.py,on_card against_naive whole_methods own_tasks user_models random_models)
 
 # Modules are compiled at their first import. Without that cache, each process would compile PyTorch anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test bench gpu-check findings
+.PHONY: demo test types pytest bench gpu-check findings
 
 demo: .venv/installed
 	$(BIN)/dflsim run quickstart
@@ -13,7 +14,12 @@ demo: .venv/installed
 test: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy --num-workers auto
+	$(MAKE) --no-print-directory --jobs 2 types pytest
+
+types: .venv/installed
+	$(BIN)/mypy
+
+pytest: .venv/installed
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
 bench: .venv/installed
@@ -30,5 +36,5 @@ findings: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile --editable ".[dev]"
+	$(INSTALL) --quiet --editable ".[dev]"
 	touch $@

@@ -1,7 +1,8 @@
 """Tests run on the CPU, so that they mean the same on every machine, unless `make gpu-check` names a card."""
 
-import gc
 import os
+
+import pytest
 
 if os.environ.setdefault("DFLSIM_TEST_DEVICE", "cpu") == "cpu":
     # Sweeps' workers and commands inherit this, and so does every run that leaves its device to `auto`.
@@ -11,6 +12,7 @@ if os.environ.setdefault("DFLSIM_TEST_DEVICE", "cpu") == "cpu":
 os.environ["OMP_NUM_THREADS"] = "1"
 
 
-def pytest_collection_finish():
-    """Each run that fails is followed by a full search for cycles, which can skip what has been imported."""
-    gc.freeze()
+@pytest.fixture(autouse=True)
+def no_run_has_failed(monkeypatch):
+    """Otherwise each test of a refusal would cost the next one a search through all of PyTorch's objects."""
+    monkeypatch.setattr("dflsim.runner.garbage.Collector._failed_run_is_left", False)

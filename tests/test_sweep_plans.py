@@ -23,11 +23,15 @@ def labels(planned):
     return [tuple(cell.labels.values()) for cell in planned.cells]
 
 
-def test_a_model_is_measured_once_for_all_its_cells(monkeypatch):
+def test_cells_with_the_same_model_share_its_measurement(monkeypatch):
     measured, measure = [], sizes._measure
     monkeypatch.setattr(sizes, "_measure", lambda *given: measured.append(given) or measure(*given))
+    plan(base={"model": "mlp"})
+    for_one = len(measured)
+    measured.clear()
     planned = plan(base={"model": "mlp"}, axes={"model.hidden": [4, 8], "train.lr": [0.1, 1]}, seeds=[0, 1])
-    assert len({cell.estimate.parameters for cell in planned.cells}) == len(measured) == 2
+    assert len({cell.estimate.parameters for cell in planned.cells}) == 2
+    assert len(measured) == 2 * for_one > 0
 
 
 def test_every_combination_runs_under_every_seed():
