@@ -54,4 +54,5 @@ class AgeDistribution:
         edges = (np.arange(BINS, dtype=np.int32) << 16).view(np.float32).astype(float)
         passing = copies[:0:-1].cumsum()[::-1]
         below = np.r_[0, (np.diff(edges) * (passing + places[:-1] / _PLACES)).cumsum()]
-        return np.interp(np.multiply(shares, below[-1]), below, edges)
+        wanted = np.multiply(shares, below[-1])
+        return np.interp(wanted, below, edges)

@@ -60,7 +60,8 @@ class NetworkAges:
 
         # An origin trains once at each of its steps.
         own = self._columns[window.trainings.nodes]
-        times = steps[self._columns[steps[:, 1]] >= 0, 0] / SECOND
+        of_origins = self._columns[steps[:, 1]] >= 0
+        times = steps[of_origins, 0] / SECOND
         stamps[rows(window.trainings.outs[own >= 0]), own[own >= 0]] = times
         levels, outs, inputs = map(np.concatenate, zip(*_inputs(window), strict=True))
         if len(levels):

@@ -112,4 +112,5 @@ class Motion:
 
     def present(self, nodes: ArrayLike, times: ArrayLike) -> NDArray[np.bool_]:
         nodes, times = np.asarray(nodes, np.int64), np.asarray(times, float)
-        return (self.times[self.firsts[nodes]] <= times) & (times <= self.times[self.lasts[nodes]])
+        since, till = self.times[self.firsts[nodes]], self.times[self.lasts[nodes]]
+        return (since <= times) & (times <= till)

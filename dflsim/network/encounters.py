@@ -130,7 +130,8 @@ def _near_pairs(passages: _Passages, reach: float) -> tuple[Integers, Integers]:
     around = tree.query_ball_point(places[fast], reach + 2 * radii[fast])
     ones = np.r_[ones[both_usual], np.repeat(fast, list(map(len, around)))]
     others = np.r_[others[both_usual], np.fromiter(chain.from_iterable(around), np.int64)]
-    apart = np.linalg.norm(places[ones] - places[others], axis=1)
+    gaps = places[ones] - places[others]
+    apart = np.linalg.norm(gaps, axis=1)
     near = (apart <= reach + radii[ones] + radii[others]) & (ones != others)
     return np.minimum(ones, others)[near], np.maximum(ones, others)[near]
 
@@ -160,5 +161,6 @@ def _solve(motion: Motion, passages: _Passages, ones: Integers, others: Integers
     starts = np.maximum.reduce([origin + (nearest - half), since[rows], origin])
     ends = np.minimum.reduce([origin + (nearest + half), till[rows], times[other_legs + 1]])
     met = (slack >= 0) & (starts < ends)
-    keys = motion.nodes[legs[met]] * len(motion.firsts) + motion.nodes[other_legs[met]]
+    ones, others = motion.nodes[legs[met]], motion.nodes[other_legs[met]]
+    keys = ones * len(motion.firsts) + others
     return keys, starts[met], ends[met]

@@ -44,7 +44,8 @@ def selection_weights(graph: Graph) -> Floats:
     for level in np.unique(receiver)[::-1]:
         offers = even_split(sender <= receiver)
         equal = (receiver == level) & (sender == level)
-        weights[equal] = np.minimum(offers[graph.sources[equal]], offers[graph.targets[equal]])
+        sources, targets = graph.sources[equal], graph.targets[equal]
+        weights[equal] = np.minimum(offers[sources], offers[targets])
         lower = (receiver == level) & (sender < level)
         shares = even_split(sender < receiver)
         if shares[degree == level].min() < 1e-9:

@@ -156,5 +156,6 @@ def _events(rows: Rows, meanings: Meanings) -> Meetings:
     if not up.any():
         raise InputError(f"{rows.path}: no connection goes up")
     # Each `up` holds until the pair's next event, and spells that touch are joined later.
-    ends, rises = np.where(goes_on, np.roll(times[order], -1), np.inf)[up], order[up]
+    next_times = np.roll(times[order], -1)
+    ends, rises = np.where(goes_on, next_times, np.inf)[up], order[up]
     return replace(met, ones=met.ones[rises], others=met.others[rises], starts=times[rises], ends=ends)
